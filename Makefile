@@ -1,0 +1,67 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PATH := $(BIN):$(PATH)
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: demo test test-rust test-python lint format bench bench-short simulate fuzz wheel build
+
+demo: build
+	python examples/demo.py
+
+test: test-rust test-python
+
+test-rust: $(VENV)/.build
+	PYTHONPATH=tests python -m support.cluster cargo test --locked -p zenzip-core
+
+test-python: build $(VENV)/.test
+	python -m pytest
+
+lint: build $(VENV)/.test $(VENV)/.lint
+	ruff check .
+	ruff format --check .
+	mypy
+	python -m mypy.stubtest zenzip._core
+	cargo fmt --all --check
+	rustfmt --check --edition 2024 fuzz/targets/*.rs
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
+
+format: $(VENV)/.lint
+	ruff check --fix-only .
+	ruff format .
+	cargo fmt --all
+
+bench: build $(VENV)/.bench
+	PYTHONPATH=tests python -m benches $(ARGS)
+	python -m pytest benches/calls.py -q --benchmark-columns=median,ops --benchmark-sort=name
+
+bench-short:
+	$(MAKE) bench ARGS=--short
+
+SEEDS ?= 20000
+simulate:
+	ZENZIP_SEEDS=$(SEEDS) cargo test --release -p zenzip-core --test simulation -- --nocapture
+
+SECONDS ?= 180
+fuzz:
+	cargo fuzz --version || cargo install cargo-fuzz
+	for target in cron stored; do \
+		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(SECONDS) -dict=fuzz/words.dict || exit 1; \
+	done
+
+wheel: $(VENV)/.build
+	maturin build --release --locked --out dist
+
+build: $(VENV)/.build
+	maturin develop --release --locked --quiet
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
+
+# One marker for each dependency group of pyproject.toml.
+$(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@

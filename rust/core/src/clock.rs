@@ -1,0 +1,99 @@
+//! The only place where time is read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed, Ordering::SeqCst};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use crate::time::{Span, Time};
+
+/// A host's two clocks. The simulation supplies its own.
+pub trait Source: Send + Sync {
+    fn wall(&self) -> Time;
+    /// Never jumps. Its origin means nothing.
+    fn steady(&self) -> Time;
+}
+
+struct System(Instant);
+
+impl Source for System {
+    fn wall(&self) -> Time {
+        Time(
+            SystemTime::now()
+                .duration_since(UNIX_EPOCH)
+                .map_or(0, |since| since.as_micros() as i64),
+        )
+    }
+
+    fn steady(&self) -> Time {
+        Time(self.0.elapsed().as_micros() as i64)
+    }
+}
+
+/// The time that a test has set.
+#[derive(Debug)]
+pub struct Dial(AtomicI64);
+
+impl Dial {
+    pub fn new(at: Time) -> Dial {
+        Dial(AtomicI64::new(at.0))
+    }
+
+    pub fn get(&self) -> Time {
+        Time(self.0.load(SeqCst))
+    }
+
+    pub fn set(&self, at: Time) {
+        self.0.store(at.0, SeqCst);
+    }
+}
+
+pub struct Clock {
+    source: Arc<dyn Source>,
+    /// Schedules follow this if it is set. Leases and drains never do.
+    dial: Option<Arc<Dial>>,
+    /// How far the store's clock is ahead of this host's.
+    skew: AtomicI64,
+}
+
+impl Clock {
+    pub fn new(source: Arc<dyn Source>, dial: Option<Arc<Dial>>) -> Arc<Clock> {
+        Arc::new(Clock { source, dial, skew: AtomicI64::new(0) })
+    }
+
+    pub fn system(dial: Option<Arc<Dial>>) -> Arc<Clock> {
+        Clock::new(Arc::new(System(Instant::now())), dial)
+    }
+
+    /// The time that schedules follow.
+    pub fn now(&self) -> Time {
+        self.dial.as_ref().map_or_else(|| self.store_time(), |dial| dial.get())
+    }
+
+    /// The time that leases follow.
+    pub fn store_time(&self) -> Time {
+        self.wall() + Span(self.skew.load(Relaxed))
+    }
+
+    pub fn wall(&self) -> Time {
+        self.source.wall()
+    }
+
+    pub fn steady(&self) -> Time {
+        self.source.steady()
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.dial.is_some()
+    }
+
+    /// Takes a reading of the store's clock, asked for at `asked` by this host's. A host that is
+    /// clearly off follows the store, so that all hosts agree on what is due.
+    pub fn align(&self, asked: Time, reading: Time) {
+        const TOLERANCE: Span = Span::millis(100);
+        let answered = self.wall();
+        let fits =
+            |skew: &Span| (asked - TOLERANCE..=answered + TOLERANCE).contains(&(reading - *skew));
+        let known = [Span::ZERO, Span(self.skew.load(Relaxed))];
+        self.skew.store(known.into_iter().find(fits).unwrap_or(reading - answered).0, Relaxed);
+    }
+}

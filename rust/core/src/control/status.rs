@@ -1,0 +1,158 @@
+//! How schedules stand.
+
+use std::sync::Arc;
+
+use super::{Control, Presence};
+use crate::definition::Definition;
+use crate::error::{Error, Result};
+use crate::job::Claim;
+use crate::ledger::Entry;
+use crate::ledger::find::{AILING, FAILING, Find};
+use crate::ledger::totals::{self, Counts};
+use crate::store::Lock;
+use crate::tally::Tally;
+use crate::time::{Span, Time};
+
+#[derive(Debug, Clone)]
+pub struct Status {
+    pub name: Arc<str>,
+    pub definition: Arc<Definition>,
+    pub args: Option<Arc<str>>,
+    pub active: bool,
+    pub paused: bool,
+    /// With its jitter.
+    pub next_fire: Option<Time>,
+    pub pending: usize,
+    pub running: usize,
+    /// Running runs that were told to stop.
+    pub stuck: usize,
+    pub last_started: Option<Time>,
+    pub last_finished: Option<Time>,
+    pub last_success: Option<Time>,
+    pub last_duration: Option<Span>,
+    pub failures: u32,
+    pub last_error: Option<Arc<str>>,
+}
+
+/// Some schedules, by name.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Page<'a> {
+    pub prefix: &'a str,
+    pub after: &'a str,
+    /// Text that the name holds, in any letter case.
+    pub search: &'a str,
+    /// Only those that are failing or stuck.
+    pub troubled: bool,
+    pub limit: usize,
+}
+
+#[derive(Debug, Clone)]
+pub struct Summary {
+    pub counts: Counts,
+    pub dormant: i64,
+    pub processes: usize,
+    pub tally: Tally,
+}
+
+impl Status {
+    fn new(Entry { job, route, .. }: &Entry, presence: &Presence) -> Status {
+        let state = &job.state;
+        let stuck = || job.claims().filter_map(Claim::stuck);
+        Status {
+            name: job.name.clone().unwrap_or_default(),
+            definition: job.definition.clone(),
+            args: job.args.clone(),
+            active: presence.serves(*route),
+            paused: state.paused,
+            next_fire: job.next().map(|plan| plan.due()),
+            pending: job.pending(),
+            running: job.running(),
+            stuck: stuck().count(),
+            last_started: job.claims().map(|claim| claim.at).max().max(state.last_started),
+            last_finished: state.last_finished,
+            last_success: state.last_success,
+            last_duration: state.last_duration,
+            failures: state.failures,
+            last_error: stuck().next().map(Arc::from).or_else(|| state.last_error.clone()),
+        }
+    }
+}
+
+impl Control {
+    pub fn status(&self, name: &str) -> Result<Status> {
+        self.read(|ledger| {
+            let (position, presence) = (ledger.named(name, Lock::None)?, self.presence(ledger)?);
+            Ok(Status::new(&ledger.entries[position], &presence))
+        })
+    }
+
+    pub fn statuses(&self, page: Page<'_>) -> Result<Vec<Status>> {
+        if [page.prefix, page.search].iter().any(|text| text.contains('\0')) {
+            return Ok(Vec::new());
+        }
+        if page.after.contains('\0') {
+            return Err(Error::Invalid("after must be the name of a schedule".into()));
+        }
+        let escaped = page
+            .search
+            .to_ascii_lowercase()
+            .replace('!', "!!")
+            .replace('%', "!%")
+            .replace('_', "!_");
+        let (pattern, before) = (format!("%{escaped}%"), format!("{}{}", page.prefix, char::MAX));
+        let flags = page.troubled.then_some(FAILING | AILING);
+        self.read(|ledger| {
+            let presence = self.presence(ledger)?;
+            let (mut statuses, mut after) = (Vec::<Status>::new(), Arc::<str>::from(page.after));
+            loop {
+                let limit = (page.limit - statuses.len()).min(crate::ledger::CHUNK);
+                let from = page.prefix.max(&after);
+                let find = Find::Page {
+                    from,
+                    after: &after,
+                    before: &before,
+                    pattern: &pattern,
+                    flags,
+                    limit,
+                };
+                let found = ledger.load(find, Lock::None)?.len();
+                statuses.extend(ledger.entries.iter().map(|entry| Status::new(entry, &presence)));
+                ledger.clear();
+                match statuses.last() {
+                    Some(last) if found > 0 && statuses.len() < page.limit => {
+                        after = last.name.clone()
+                    }
+                    _ => return Ok(statuses),
+                }
+            }
+        })
+    }
+
+    /// The coming fires: the stored one with its jitter, then ticks whose jitter is not yet drawn.
+    pub fn upcoming(&self, name: &str, count: usize) -> Result<(Arc<Definition>, Vec<Time>)> {
+        self.read(|ledger| {
+            let position = ledger.named(name, Lock::None)?;
+            let job = &ledger.entries[position].job;
+            let end = job.definition.options.end.unwrap_or(Time::MAX);
+            let fires = job.next().into_iter().flat_map(|plan| {
+                let later = job.definition.timing.ticks_from(plan.tick).skip(1);
+                [plan.due()].into_iter().chain(later.take_while(|tick| *tick <= end))
+            });
+            Ok((job.definition.clone(), fires.take(count).collect()))
+        })
+    }
+
+    pub fn summary(&self) -> Result<Summary> {
+        self.read(|ledger| {
+            let (presence, counts) = (self.presence(ledger)?, totals::counts(ledger.txn)?);
+            let mut dormant = counts.schedules;
+            for route in
+                presence.registry.routes().into_iter().filter(|route| presence.serves(*route))
+            {
+                dormant -= totals::on_route(ledger.txn, route, None)?;
+            }
+            let tally = totals::tally(ledger.txn)?;
+            Ok(Summary { counts, dormant: dormant.max(0), processes: presence.live.len(), tally })
+        })
+    }
+}

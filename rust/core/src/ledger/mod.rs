@@ -1,0 +1,231 @@
+//! Jobs on their way between rows and policy: load a batch, change it, save it whole.
+
+pub mod backlog;
+pub mod find;
+pub mod history;
+pub mod outlook;
+pub mod registry;
+mod save;
+pub mod session;
+pub mod totals;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use self::find::Find;
+use self::registry::Route;
+use crate::definition::{Declaration, Definition, Definitions};
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::policy::{Context, Level, Log, manage};
+use crate::run::JobId;
+use crate::store::{Lock, Row, Txn};
+use crate::text::quoted;
+use crate::time::Time;
+
+/// Jobs to hold in memory at once, in work that has no bound of its own.
+pub const CHUNK: usize = 2_000;
+
+pub struct Ledger<'a> {
+    pub txn: &'a mut dyn Txn,
+    pub cx: Context,
+    pub entries: Vec<Entry>,
+    definitions: &'a mut Definitions,
+    positions: HashMap<JobId, usize>,
+    /// The states as they were loaded, end to end, to tell which have changed.
+    loaded_states: Vec<u8>,
+    unreadable: Vec<Unreadable>,
+}
+
+pub struct Entry {
+    pub job: Job,
+    pub route: Route,
+    /// `None` for a job that is not stored yet.
+    loaded: Option<Loaded>,
+}
+
+struct Loaded {
+    keys: Keys,
+    state: Range<usize>,
+    last_seq: i64,
+    named: bool,
+    definition: Arc<Definition>,
+    args: Option<Arc<str>>,
+}
+
+/// The indexed columns. Leaving them out of an update spares the indexes.
+#[derive(Debug, Clone, Copy, PartialEq)]
+struct Keys {
+    route: Route,
+    due: Option<Time>,
+    ready: Option<Time>,
+    slots: Option<i64>,
+}
+
+/// A row that this process cannot make sense of.
+struct Unreadable {
+    id: JobId,
+    name: String,
+    cause: String,
+}
+
+impl Entry {
+    /// How many slots of `group` the stored row holds.
+    pub fn stored_slots(&self, group: &str) -> i64 {
+        let loaded = self.loaded.as_ref().filter(|loaded| loaded.definition.group() == group);
+        loaded.and_then(|loaded| loaded.keys.slots).unwrap_or(0)
+    }
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(txn: &'a mut dyn Txn, definitions: &'a mut Definitions, cx: Context) -> Ledger<'a> {
+        Ledger {
+            txn,
+            cx,
+            entries: Vec::new(),
+            definitions,
+            positions: HashMap::default(),
+            loaded_states: Vec::new(),
+            unreadable: Vec::new(),
+        }
+    }
+
+    /// Loads jobs and returns their places in `entries`. One that is already there stays as it is.
+    pub fn load(&mut self, find: Find<'_>, lock: Lock) -> Result<Vec<usize>> {
+        let Ledger { txn, entries, definitions, positions, loaded_states, unreadable, .. } = self;
+        let mut found = Vec::new();
+        find.select(&mut **txn, find::JOB_COLUMNS, lock, &mut |row| {
+            let id = row.int(0)?;
+            if let Some(position) = positions.get(&id) {
+                found.push(*position);
+                return Ok(());
+            }
+            match decode(id, row, definitions, loaded_states)? {
+                Ok(entry) => {
+                    found.push(entries.len());
+                    positions.insert(id, entries.len());
+                    entries.push(entry);
+                }
+                Err(cause) => unreadable.push(Unreadable { id, name: row.text(1)?.into(), cause }),
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    pub fn position(&self, id: JobId) -> Option<usize> {
+        self.positions.get(&id).copied()
+    }
+
+    pub fn named(&mut self, name: &str, lock: Lock) -> Result<usize> {
+        // No stored name holds a NUL, and PostgreSQL would reject the question.
+        let found =
+            if name.contains('\0') { None } else { self.load(Find::Names(&[name]), lock)?.pop() };
+        found.ok_or_else(|| match self.unreadable.pop() {
+            Some(row) => Error::Unusable(row.complaint()),
+            None => Error::UnknownSchedule(format!("there is no schedule named {}", quoted(name))),
+        })
+    }
+
+    /// Creates the schedules that are missing and, if `overwrite`, redefines the others. Returns
+    /// their places in the same order.
+    pub fn define(&mut self, declarations: &[&Declaration], overwrite: bool) -> Result<Vec<usize>> {
+        let names: Vec<&str> = declarations.iter().map(|declaration| &*declaration.name).collect();
+        let stored = self.load(Find::Names(&names), Lock::Wait)?;
+        let by_name: HashMap<_, _> = stored
+            .into_iter()
+            .map(|at| (self.entries[at].job.name.clone().unwrap_or_default(), at))
+            .collect();
+        // Defining a schedule anew is the way to mend its row.
+        for row in std::mem::take(&mut self.unreadable) {
+            self.cx.logs.push(Log {
+                level: Level::Warning,
+                message: row.complaint() + "; starting it afresh",
+            });
+            self.erase_unreadable(row.id)?;
+        }
+
+        let missing = names.len() - by_name.len();
+        let mut ids = if missing > 0 { self.txn.new_ids(missing)? } else { Vec::new() }.into_iter();
+        self.entries.reserve(missing);
+        let mut places = Vec::with_capacity(names.len());
+        for declaration in declarations {
+            places.push(match by_name.get(&declaration.name) {
+                Some(at) if !overwrite => *at,
+                Some(at) => manage::redefine(&mut self.entries[*at].job, declaration, &mut self.cx)
+                    .map(|()| *at)?,
+                None => {
+                    let job =
+                        manage::create(ids.next().unwrap_or_default(), declaration, &mut self.cx);
+                    self.insert(job, Route::NONE)
+                }
+            });
+        }
+        Ok(places)
+    }
+
+    pub fn insert(&mut self, job: Job, route: Route) -> usize {
+        self.positions.insert(job.id, self.entries.len());
+        self.entries.push(Entry { job, route, loaded: None });
+        self.entries.len() - 1
+    }
+
+    /// Forgets what was loaded, without saving it.
+    pub fn clear(&mut self) {
+        self.entries.clear();
+        self.positions.clear();
+        self.loaded_states.clear();
+    }
+
+    /// What is wrong with each row that could not be read.
+    pub fn complaints(&self) -> impl Iterator<Item = (&str, String)> {
+        self.unreadable.iter().map(|row| (row.name.as_str(), row.complaint()))
+    }
+}
+
+impl Unreadable {
+    fn complaint(&self) -> String {
+        format!("schedule {} cannot be read from the store: {}", quoted(&self.name), self.cause)
+    }
+}
+
+/// The inner error is about this one row; the outer one is about the store.
+fn decode(
+    id: JobId,
+    row: &dyn Row,
+    definitions: &mut Definitions,
+    states: &mut Vec<u8>,
+) -> Result<std::result::Result<Entry, String>> {
+    let bytes = row.bytes(3)?;
+    let state = postcard::from_bytes::<crate::job::State>(bytes).map_err(|error| error.to_string());
+    let (definition, state) = match definitions.parse(row.text(2)?).and_then(|it| Ok((it, state?)))
+    {
+        Ok(both) => both,
+        Err(cause) => return Ok(Err(cause)),
+    };
+    let job = Job {
+        id,
+        name: row.maybe_text(1)?.map(Arc::from),
+        definition,
+        args: row.maybe_text(4)?.map(Arc::from),
+        state,
+    };
+    let keys = Keys {
+        route: Route(row.int(5)?),
+        due: row.time(6)?,
+        ready: row.time(7)?,
+        slots: row.maybe_int(8)?,
+    };
+    states.extend_from_slice(bytes);
+    let loaded = Loaded {
+        keys,
+        state: states.len() - bytes.len()..states.len(),
+        last_seq: job.state.last_seq,
+        named: job.name.is_some(),
+        definition: job.definition.clone(),
+        args: job.args.clone(),
+    };
+    Ok(Ok(Entry { job, route: keys.route, loaded: Some(loaded) }))
+}

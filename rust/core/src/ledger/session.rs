@@ -1,0 +1,65 @@
+//! A connection to the store, with what its transactions have in common.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::Ledger;
+use crate::clock::Clock;
+use crate::definition::Definitions;
+use crate::error::Result;
+use crate::policy::{Context, Log};
+use crate::store::{Access, Store};
+
+pub struct Session {
+    pub store: Box<dyn Store>,
+    pub clock: Arc<Clock>,
+    pub definitions: Definitions,
+    /// What committed transactions had to say, until it is taken.
+    pub logs: Vec<Log>,
+    pub rng: Rng,
+}
+
+impl Session {
+    pub fn new(store: Box<dyn Store>, clock: Arc<Clock>, rng: Rng) -> Session {
+        Session { store, clock, definitions: Definitions::default(), logs: Vec::new(), rng }
+    }
+
+    /// Runs `work` in one transaction. `now` is read once the store has let it in.
+    pub fn with<T>(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&mut Ledger<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let Session { store, clock, definitions, rng, .. } = self;
+        let (value, logs) = store.with(access, |txn| {
+            let mut ledger = Ledger::new(txn, definitions, Context::new(clock.now(), rng.fork()));
+            Ok((work(&mut ledger)?, ledger.cx.logs))
+        })?;
+        self.logs.extend(logs);
+        Ok(value)
+    }
+
+    /// Like `with`, after checking this host's clock against the store's.
+    pub fn aligned<T>(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&mut Ledger<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (clock, remote) = (self.clock.clone(), self.store.is_remote());
+        self.with(access, |ledger| {
+            if remote {
+                clock.align(clock.wall(), super::registry::store_time(ledger.txn)?);
+                ledger.cx.now = clock.now();
+            }
+            work(ledger)
+        })
+    }
+}
+
+/// Seeded by the system: a forked child must not repeat its parent's numbers.
+pub fn fresh_rng() -> Rng {
+    use std::hash::BuildHasher;
+    let unique = (std::process::id(), std::time::SystemTime::now());
+    Rng::with_seed(std::hash::RandomState::new().hash_one(unique))
+}

@@ -1,0 +1,44 @@
+//! When a worker counts as gone.
+
+use crate::os::Liveness;
+use crate::time::{Span, Time};
+
+#[derive(Debug, Clone, Copy)]
+pub struct Lease {
+    /// By the store's clock.
+    pub until: Time,
+    pub length: Span,
+    pub holder: Liveness,
+}
+
+/// How long the observer has been running without a stall.
+#[derive(Debug, Clone, Copy)]
+pub struct Calm {
+    pub length: Span,
+    /// False if it has been calm ever since it started.
+    pub follows_stall: bool,
+}
+
+impl Lease {
+    /// A lease that ends further ahead than it is long was written before the clock was set back.
+    fn has_lapsed(self, now: Time) -> bool {
+        now > self.until || self.until > now + self.length + Span::SECOND
+    }
+
+    pub fn is_live(self, now: Time) -> bool {
+        self.holder != Liveness::Dead && now <= self.until
+    }
+
+    /// Whether its runs may be taken. Whatever stalled the observer may have stalled the holder
+    /// too, which then gets a whole lease to renew.
+    pub fn is_forfeit(self, now: Time, calm: Calm) -> bool {
+        let had_its_chance =
+            calm.length >= self.length || (!calm.follows_stall && self.holder == Liveness::Unknown);
+        self.holder == Liveness::Dead || (self.has_lapsed(now) && had_its_chance)
+    }
+
+    /// When the holder was last known to be there, on a clock that reads `local` at `now`.
+    pub fn last_seen(self, now: Time, local: Time) -> Time {
+        local - (now - self.until).max(Span::ZERO)
+    }
+}

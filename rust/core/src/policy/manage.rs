@@ -1,0 +1,159 @@
+//! What people do to a schedule: define, pause, trigger, backfill, cancel, remove.
+
+use super::overlap::{self, BACKLOG_CAP};
+use super::{Context, plan};
+use crate::definition::{Declaration, Overlap};
+use crate::error::{Error, Result};
+use crate::job::{Job, Lane, State, WorkerId};
+use crate::run::{Cause, JobId, Run, RunState};
+use crate::text::quoted;
+use crate::time::{Span, Time};
+use crate::timing::Rule;
+
+/// A manual run is ready before anything else, whatever any host's clock says.
+pub const AT_ONCE: Time = Time::MIN;
+
+pub fn create(id: JobId, declaration: &Declaration, cx: &mut Context) -> Job {
+    let Declaration { name, definition, args } = declaration.clone();
+    let mut job = Job { id, name: Some(name), definition, args, state: State::default() };
+    plan::start_over(&mut job, cx.now, cx);
+    job
+}
+
+/// The same timing keeps its next tick; other timing starts from now.
+pub fn redefine(job: &mut Job, declaration: &Declaration, cx: &mut Context) -> Result<()> {
+    let (old, new) = (job.definition.clone(), &declaration.definition);
+    if old.is_added() != new.is_added() {
+        let remedy = match old.is_added() {
+            true => "an added schedule has that name; remove it first, or choose another",
+            false => "a declared schedule has that name; choose another, or prune it once dormant",
+        };
+        return Err(Error::Invalid(format!("schedule {}: {remedy}", quoted(job.name()))));
+    }
+    let had_ended = job.state.plan.zip(old.options.end).is_some_and(|(plan, end)| plan.tick > end);
+    (job.definition, job.args) = (new.clone(), declaration.args.clone());
+    let (was, is) = (&old.options, &new.options);
+    if !old.timing.same_as(&new.timing) {
+        plan::start_over(job, cx.now, cx);
+    } else if matches!(new.timing.rule, Rule::Once(_)) && job.state.plan.is_none() {
+        // It has fired.
+    } else if was.start != is.start || (had_ended && was.end != is.end) {
+        plan::start_over(job, job.state.used.map_or(cx.now, |used| used.tick.max(cx.now)), cx);
+    } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
+        plan::set(job, job.state.plan.map(|plan| plan.tick), cx);
+    }
+    Ok(())
+}
+
+pub fn pause(job: &mut Job) {
+    job.state.paused = true;
+}
+
+/// Continues from now. The ticks of the pause are recorded, but never caught up.
+pub fn resume(job: &mut Job, cx: &mut Context) {
+    if !std::mem::take(&mut job.state.paused) {
+        return;
+    }
+    plan::follow_newer_rules(job);
+    let Some(first) = job.next().filter(|plan| plan.due() <= cx.now) else { return };
+    let (definition, after) = (job.definition.clone(), cx.now.max(first.tick));
+    let next = match definition.timing.rule {
+        // It has no later tick to continue with, so it runs late instead of never.
+        Rule::Once(_) => return,
+        Rule::Cron(_) => definition.timing.after(after),
+        Rule::Every(interval) => Some(plan::on_beat(first.tick, interval, after)),
+        Rule::AfterFinish(interval) => Some(cx.now + interval),
+    };
+    let until = definition.options.end.map_or(cx.now, |end| end.min(cx.now));
+    let count = 1 + definition.timing.count_after(first.tick, until);
+    cx.pass_over(job, RunState::Skipped, first.tick, count, "the schedule was paused");
+    plan::set(job, next, cx);
+}
+
+pub fn trigger(job: &mut Job, cx: &mut Context) -> Result<Run> {
+    let name = quoted(job.name());
+    if job.definition.options.overlap == Overlap::Skip {
+        let paused = job.state.paused;
+        let active = job.state.live.iter().any(|run| match run.lane() {
+            _ if run.claim.is_some() => true,
+            Lane::Manual => !run.retrying,
+            Lane::Ticks => !run.retrying && !paused,
+            Lane::Backfill => false,
+        });
+        if active {
+            return Err(Error::AlreadyRunning(format!(
+                "schedule {name} already has a run pending or running; wait for it, or cancel it"
+            )));
+        }
+        overlap::end_retries(job, cx);
+    }
+    if job.in_lane(Lane::Manual) >= BACKLOG_CAP {
+        return Err(Error::AlreadyRunning(format!(
+            "schedule {name} has 10,000 manual runs waiting"
+        )));
+    }
+    overlap::enqueue(job, cx.now, AT_ONCE, Cause::Manual, cx.now);
+    plan::after_settling(job, cx.now, cx);
+    Ok(job.state.live[job.state.live.len() - 1].to_run(job.id))
+}
+
+/// Queues one run for each tick in `[start, end)`, and returns how many.
+pub fn backfill(job: &mut Job, start: Time, end: Time, cx: &mut Context) -> Result<usize> {
+    let definition = job.definition.clone();
+    let refuse =
+        |cause: String| Error::Invalid(format!("backfill of {}: {cause}", quoted(job.name())));
+    if end < start {
+        return Err(refuse(format!("end, {end}, is before start, {start}")));
+    }
+    let first = match definition.timing.rule {
+        Rule::Cron(_) => definition.timing.after(start - Span::MICROSECOND),
+        Rule::Once(at) => Some(at).filter(|at| *at >= start),
+        Rule::Every(interval) => {
+            let beat = job.state.plan.map_or(start, |plan| plan.tick);
+            Some(start + Span((beat - start).0.rem_euclid(interval.0)))
+        }
+        Rule::AfterFinish(_) => {
+            return Err(refuse(
+                "an interval counted from the finish has no fixed ticks; use trigger".into(),
+            ));
+        }
+    };
+    let ticks = first.into_iter().flat_map(|first| definition.timing.ticks_from(first));
+    let ticks: Vec<Time> = ticks.take_while(|tick| *tick < end).take(BACKLOG_CAP + 1).collect();
+    if ticks.len() > BACKLOG_CAP {
+        return Err(refuse("one backfill is 10,000 ticks at most; split the range".into()));
+    }
+    for tick in &ticks {
+        overlap::enqueue(job, *tick, cx.now.max(*tick), Cause::Backfill, cx.now);
+    }
+    Ok(ticks.len())
+}
+
+/// Ends a pending run at once. For a running one, returns the worker that must be told.
+pub fn cancel(job: &mut Job, seq: i64, cx: &mut Context) -> Option<WorkerId> {
+    let position = job.state.live.iter().position(|run| run.seq == seq)?;
+    if let Some(claim) = &mut job.state.live[position].claim {
+        claim.cancelled.get_or_insert(cx.now);
+        return Some(claim.worker);
+    }
+    let run = job.state.live.remove(position);
+    cx.finish(job, &run, RunState::Cancelled, cx.now, Some("cancelled on request".into()));
+    plan::after_settling(job, cx.now, cx);
+    None
+}
+
+/// Frees the name and drops all that is pending. Running runs finish, and keep their group slots.
+pub fn remove(job: &mut Job) {
+    job.name = None;
+    job.state.plan = None;
+    job.state.live.retain(|run| run.claim.is_some());
+}
+
+/// Whether it is a one-off schedule that was done with by `cutoff`.
+pub fn is_spent(job: &Job, cutoff: Time) -> bool {
+    let state = &job.state;
+    matches!(job.definition.timing.rule, Rule::Once(_))
+        && state.plan.is_none()
+        && state.live.is_empty()
+        && state.last_finished.max(state.last_fired).is_none_or(|last| last <= cutoff)
+}

@@ -1,0 +1,94 @@
+//! Whether a new run joins the schedule's queue, given the runs already there.
+
+use super::{Context, Level};
+use crate::definition::{Catchup, Overlap};
+use crate::job::{Job, Lane, LiveRun, Skips};
+use crate::run::{Cause, RunId, RunState};
+use crate::text::counted;
+use crate::time::Time;
+
+pub const BACKLOG_CAP: usize = 10_000;
+
+/// Turns a tick into a pending run, or counts it as skipped.
+pub(super) fn admit(job: &mut Job, tick: Time, due: Time, cause: Cause, cx: &mut Context) {
+    let options = &job.definition.options;
+    let (skips, keeps_all) = (options.overlap == Overlap::Skip, options.catchup == Catchup::All);
+    if skips {
+        end_retries(job, cx);
+        if cause == Cause::Catchup && !keeps_all {
+            supersede_catchup(job, cx);
+        }
+    }
+    // One tick may wait for a manual run, and backfill runs count only while they execute.
+    let backfilling =
+        || job.state.live.iter().any(|run| run.lane() == Lane::Backfill && run.claim.is_some());
+    let waiting = job.in_lane(Lane::Ticks);
+    if skips && cause == Cause::Timer && (waiting > 0 || backfilling()) {
+        skip(job, tick, "an earlier run was still pending or running (overlap='skip')", cx);
+    } else if waiting >= BACKLOG_CAP {
+        skip(job, tick, "the backlog is full, at 10,000 runs", cx);
+    } else {
+        enqueue(job, tick, due, cause, cx.now);
+    }
+}
+
+pub(super) fn enqueue(job: &mut Job, tick: Time, ready_at: Time, cause: Cause, now: Time) {
+    let seq = job.next_seq();
+    (job.state.skips, job.state.last_fired) = (None, Some(now));
+    job.state.live.push(LiveRun {
+        seq,
+        cause,
+        scheduled_at: tick,
+        fired_at: now,
+        ready_at,
+        started_at: None,
+        attempt: 0,
+        failures: 0,
+        crashes: 0,
+        retrying: false,
+        error: None,
+        claim: None,
+    });
+}
+
+/// Under `overlap="skip"`, a run that only waits to retry gives way to a new one.
+pub(super) fn end_retries(job: &mut Job, cx: &mut Context) {
+    let gives_way = |run: &mut LiveRun| run.retrying && run.lane() != Lane::Backfill;
+    for run in job.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
+        cx.finish(job, &run, RunState::Failed, cx.now, run.error.clone());
+    }
+}
+
+/// Only the newest catch-up run waits, or a job slower than its heartbeat would pile them up.
+fn supersede_catchup(job: &mut Job, cx: &mut Context) {
+    let waits = |run: &mut LiveRun| run.cause == Cause::Catchup && run.is_fresh();
+    for run in job.state.live.extract_if(.., waits).collect::<Vec<_>>() {
+        let why = "it was still waiting to catch up when a newer tick fell due";
+        cx.log(Level::Warning, job, format_args!("missed 1 tick: {why}"));
+        cx.finish(job, &run, RunState::Missed, cx.now, Some(why.into()));
+    }
+}
+
+/// Consecutive skips share one row, and are logged at the 1st, 10th, 100th and so on.
+fn skip(job: &mut Job, tick: Time, why: &str, cx: &mut Context) {
+    let mut skips = job.state.skips.unwrap_or_else(|| Skips {
+        seq: job.next_seq(),
+        first: tick,
+        since: cx.now,
+        count: 0,
+        slot: None,
+    });
+    skips.count += 1;
+    (job.state.skips, job.state.last_fired) = (Some(skips), Some(skips.since));
+    if 10_u64.pow(skips.count.ilog10()) == skips.count {
+        let ticks = counted(skips.count, "tick");
+        cx.log(Level::Warning, job, format_args!("skipped {ticks} from {}: {why}", skips.first));
+    }
+    cx.tally.count(RunState::Skipped, 1, cx.now);
+    let id = RunId { job: job.id, seq: skips.seq };
+    cx.finished.pop_if(|row| row.id == id);
+    cx.absence(id, RunState::Skipped, skips.first, skips.count, why);
+    if let Some(row) = cx.finished.last_mut() {
+        row.fired_at = skips.since;
+    }
+}

@@ -1,0 +1,101 @@
+//! Which store a user means.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::Store;
+use super::postgres::{Postgres, Server};
+use super::sqlite::{Memory, Sqlite};
+use crate::clock::Clock;
+use crate::error::{Error, Result};
+use crate::time::Span;
+
+/// Reading one opens nothing. It prints without its password.
+#[derive(Clone)]
+pub enum Address {
+    /// Clones share one database.
+    Memory(Memory),
+    File(PathBuf),
+    Postgres(Arc<Server>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Role {
+    /// Must never wait long, or hold others up for long, relative to its lease.
+    Engine {
+        lease: Span,
+    },
+    Control {
+        create: bool,
+    },
+}
+
+impl Role {
+    pub(super) fn may_create(self) -> bool {
+        !matches!(self, Role::Control { create: false })
+    }
+}
+
+impl Address {
+    pub fn parse(text: &str) -> Result<Address> {
+        let refuse = |cause: &str| {
+            Err(Error::Unusable(format!(
+                "{cause}; a store is a file path, ':memory:' or a postgresql:// URL"
+            )))
+        };
+        // What is refused here is not echoed, since it may hold a password.
+        let Some((scheme, rest)) = text.trim().split_once("://") else {
+            return match text.trim() {
+                "" => refuse("the store is an empty string"),
+                ":memory:" => Ok(Address::Memory(Memory::default())),
+                _ if ["password=", "dbname=", "host="].iter().any(|key| text.contains(key)) => {
+                    refuse("the store looks like a key=value connection string")
+                }
+                typo if typo.starts_with("postgres") && typo.contains(':') => {
+                    refuse("the store looks like a URL without its ://")
+                }
+                _ => Address::file(text.into()),
+            };
+        };
+        let scheme = scheme.to_lowercase();
+        match scheme.split('+').next() {
+            Some("postgres" | "postgresql") => {
+                Ok(Address::Postgres(Arc::new(Server::parse(rest)?)))
+            }
+            Some("sqlite") => match rest.strip_prefix('/') {
+                Some(path) if !path.contains("://") => Address::parse(path),
+                _ => refuse("a SQLite URL has three slashes, as in sqlite:///jobs.db"),
+            },
+            _ => refuse("the store's URL has a scheme that zenzip does not know"),
+        }
+    }
+
+    /// Fixed now, so that a later change of directory does not move the store.
+    pub fn file(path: PathBuf) -> Result<Address> {
+        let from_home = path.strip_prefix("~").ok().zip(std::env::home_dir());
+        let path = from_home.map_or(path.clone(), |(rest, home)| home.join(rest));
+        let absolute = std::path::absolute(&path);
+        absolute
+            .map(Address::File)
+            .map_err(|cause| Error::Unusable(format!("store {path:?}: {cause}")))
+    }
+
+    pub fn store(&self, role: Role, clock: &Arc<Clock>) -> Box<dyn Store> {
+        match self {
+            Address::Memory(memory) => Box::new(Sqlite::in_memory(memory, role, clock.clone())),
+            Address::File(path) => Box::new(Sqlite::in_file(path, role, clock.clone())),
+            Address::Postgres(server) => Box::new(Postgres::new(server.clone(), role)),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Address::Memory(_) => f.write_str(":memory:"),
+            Address::File(path) => path.display().fmt(f),
+            Address::Postgres(server) => server.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Statements inside a PostgreSQL transaction.
+//!
+//! Writes are held back and sent in one flight with whatever comes next. No statement is prepared
+//! under a name, and no setting outlives the transaction, so a transaction pooler does no harm.
+
+use std::time::Duration;
+
+use futures_util::future::{try_join, try_join_all};
+use tokio_postgres::types::{FromSql, ToSql, Type};
+
+use super::link::Link;
+use super::{Failure, Server};
+use crate::error::Result;
+use crate::store::{Lock, Param, Query, Row, Txn, Write};
+
+/// Rows in one statement, so that no single call comes near its time limit.
+const ROWS_AT_ONCE: usize = 5_000;
+
+type Value = (Box<dyn ToSql + Sync>, Type);
+
+pub struct Transaction<'a> {
+    link: &'a Link,
+    server: &'a Server,
+    limit: Duration,
+    /// The `BEGIN` and its settings, until they are sent.
+    opening: Option<&'a str>,
+    unsent: Vec<(String, Vec<Value>)>,
+    pub announces: bool,
+    /// Set when the connection can no longer be trusted.
+    pub broken: bool,
+}
+
+impl<'a> Transaction<'a> {
+    pub fn new(
+        link: &'a Link,
+        server: &'a Server,
+        limit: Duration,
+        opening: Option<&'a str>,
+    ) -> Self {
+        Transaction {
+            link,
+            server,
+            limit,
+            opening,
+            unsent: Vec::new(),
+            announces: false,
+            broken: false,
+        }
+    }
+
+    /// Sends all that was held back, then `sql`, and returns the latter's rows.
+    pub fn send(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<tokio_postgres::Row>> {
+        self.unsent.push((sql.into(), values));
+        self.flush()
+    }
+
+    fn flush(&mut self) -> Result<Vec<tokio_postgres::Row>> {
+        let (opening, statements) = (self.opening.take(), std::mem::take(&mut self.unsent));
+        let schema = format!(" \"{}\".cron_", self.server.schema);
+        let schema = schema.as_str();
+        let sent = self.link.call(self.limit, |client| {
+            let open = async move {
+                match opening {
+                    Some(opening) => client.batch_execute(opening).await,
+                    None => Ok(()),
+                }
+            };
+            try_join(
+                open,
+                try_join_all(statements.iter().map(|(sql, values)| async move {
+                    let params: Vec<_> =
+                        values.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
+                    client.query_typed(&sql.replace(" cron_", schema), &params).await
+                })),
+            )
+        });
+        sent.map(|((), mut answers)| answers.pop().unwrap_or_default()).map_err(|failure| {
+            self.broken |= matches!(failure, Failure::Broken(_));
+            failure.explain(self.server)
+        })
+    }
+}
+
+fn value(param: Param<'_>) -> Value {
+    match param {
+        Param::Int(value) => (Box::new(value), Type::INT8),
+        Param::Text(text) => (Box::new(text.map(String::from)), Type::TEXT),
+        Param::Bytes(bytes) => (Box::new(bytes.to_vec()), Type::BYTEA),
+        Param::Ints(all) => (Box::new(all.to_vec()), Type::INT8_ARRAY),
+        Param::Texts(all) => (
+            Box::new(all.iter().map(|text| text.to_string()).collect::<Vec<_>>()),
+            Type::TEXT_ARRAY,
+        ),
+    }
+}
+
+/// One column of many rows, as an array.
+fn array<'a>(cells: impl Iterator<Item = &'a Param<'a>> + Clone) -> Value {
+    macro_rules! gather {
+        ($variant:ident, $convert:expr) => {
+            Box::new(Vec::from_iter(cells.filter_map(|cell| match *cell {
+                Param::$variant(value) => Some($convert(value)),
+                _ => None,
+            })))
+        };
+    }
+    match cells.clone().next() {
+        Some(Param::Text(_)) => {
+            (gather!(Text, |text: Option<&str>| text.map(String::from)), Type::TEXT_ARRAY)
+        }
+        Some(Param::Bytes(_)) => (gather!(Bytes, <[u8]>::to_vec), Type::BYTEA_ARRAY),
+        _ => (gather!(Int, std::convert::identity), Type::INT8_ARRAY),
+    }
+}
+
+impl Txn for Transaction<'_> {
+    fn select(
+        &mut self,
+        query: Query<'_>,
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        let locking = match query.lock {
+            Lock::None => "",
+            Lock::Keep => " FOR KEY SHARE",
+            Lock::Wait => " FOR UPDATE",
+            Lock::Skip => " FOR UPDATE SKIP LOCKED",
+        };
+        let values = query.params.iter().copied().map(value).collect();
+        let rows = self.send(&[query.sql, locking].concat(), values)?;
+        rows.iter().try_for_each(|row| each(&Cells { row, server: self.server }))
+    }
+
+    fn write(&mut self, write: &'static Write, values: &[Param<'_>]) -> Result<()> {
+        let width = write.width();
+        for rows in values.chunks(ROWS_AT_ONCE * width) {
+            let list = |prefix| {
+                (1..=width).map(|at| format!("{prefix}{at}")).collect::<Vec<_>>().join(", ")
+            };
+            let given = format!("unnest({}) AS given ({})", list("$"), list("c"));
+            let sql = write.sql(
+                |at| format!("c{}", at + 1),
+                &format!("SELECT * FROM {given}"),
+                |join| format!("{join} {given}"),
+            );
+            self.unsent.push((
+                sql,
+                (0..width).map(|at| array(rows[at..].iter().step_by(width))).collect(),
+            ));
+            if rows.len() == ROWS_AT_ONCE * width {
+                self.flush()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {
+        let sql = "SELECT nextval(' cron_job_id') FROM generate_series(1, $1)";
+        (self as &mut dyn Txn).collect(Query::new(sql, &[count.into()]), |row| row.int(0))
+    }
+
+    fn use_ids_up_to(&mut self, last: i64) -> Result<i64> {
+        let sql = "SELECT setval(' cron_job_id', greatest(nextval(' cron_job_id'), $1))";
+        Ok((self as &mut dyn Txn).number(sql, &[last.into()])?.unwrap_or(last))
+    }
+
+    fn lock(&mut self, name: &str, wait: bool) -> Result<bool> {
+        let key = format!("zenzip {} {name}", self.server.schema);
+        let sql = match wait {
+            true => "SELECT 1::bigint FROM pg_advisory_xact_lock(hashtextextended($1, 0))",
+            false => "SELECT 1::bigint WHERE pg_try_advisory_xact_lock(hashtextextended($1, 0))",
+        };
+        Ok((self as &mut dyn Txn).number(sql, &[key.as_str().into()])?.is_some())
+    }
+
+    fn announce(&mut self) {
+        self.announces = true;
+    }
+
+    /// Every commit is, since a server's crash must not undo a fire either.
+    fn make_durable(&mut self) {}
+}
+
+struct Cells<'a> {
+    row: &'a tokio_postgres::Row,
+    server: &'a Server,
+}
+
+impl<'a> Cells<'a> {
+    fn get<T: FromSql<'a>>(&self, column: usize) -> Result<T> {
+        let misfit = |error| Failure::Lasting(format!("it was altered: {}", super::causes(&error)));
+        self.row.try_get(column).map_err(|error| misfit(error).explain(self.server))
+    }
+}
+
+impl Row for Cells<'_> {
+    fn maybe_int(&self, column: usize) -> Result<Option<i64>> {
+        self.get(column)
+    }
+
+    fn maybe_text(&self, column: usize) -> Result<Option<&str>> {
+        self.get(column)
+    }
+
+    fn bytes(&self, column: usize) -> Result<&[u8]> {
+        self.get(column)
+    }
+}

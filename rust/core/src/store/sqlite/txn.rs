@@ -1,0 +1,134 @@
+//! Statements inside a SQLite transaction.
+
+use foldhash::HashMap;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Statement};
+
+use super::Failure;
+use crate::error::{Error, Result};
+use crate::store::{Param, Query, Row, Txn, Write};
+
+/// The SQL of each write, by the address of its description.
+pub type Spellings = HashMap<usize, String>;
+
+pub struct Transaction<'a> {
+    pub connection: &'a Connection,
+    pub label: &'a str,
+    pub spellings: &'a mut Spellings,
+    pub durable: bool,
+}
+
+fn bind(statement: &mut Statement<'_>, params: &[Param<'_>]) -> rusqlite::Result<()> {
+    for (position, param) in params.iter().enumerate() {
+        let value = match *param {
+            Param::Int(Some(value)) => ValueRef::Integer(value),
+            Param::Text(Some(text)) => ValueRef::Text(text.as_bytes()),
+            Param::Bytes(bytes) => ValueRef::Blob(bytes),
+            Param::Int(None) | Param::Text(None) | Param::Ints(_) | Param::Texts(_) => {
+                ValueRef::Null
+            }
+        };
+        statement.raw_bind_parameter(position + 1, value)?;
+    }
+    Ok(())
+}
+
+impl Txn for Transaction<'_> {
+    fn select(
+        &mut self,
+        query: Query<'_>,
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        let label = self.label;
+        let explain = |error| Failure::from(error).explain(label);
+        // A list becomes one look-up per item, which costs no more here than a join.
+        let sql = query.sql.replace("ANY($1)", "$1").replace('$', "?");
+        let mut statement = self.connection.prepare_cached(&sql).map_err(explain)?;
+        let mut run = |params: &[Param<'_>]| {
+            bind(&mut statement, params).map_err(explain)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next().map_err(explain)? {
+                each(&Cells { row, label })?;
+            }
+            Ok(())
+        };
+        match query.params {
+            [Param::Ints(all)] => all.iter().try_for_each(|one| run(&[(*one).into()])),
+            [Param::Texts(all)] => all.iter().try_for_each(|one| run(&[(*one).into()])),
+            params => run(params),
+        }
+    }
+
+    fn write(&mut self, write: &'static Write, values: &[Param<'_>]) -> Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let sql = self.spellings.entry(std::ptr::from_ref(write) as usize).or_insert_with(|| {
+            let value = |position: usize| format!("?{}", position + 1);
+            let row = (0..write.width()).map(value).collect::<Vec<_>>().join(", ");
+            // Any error ends the transaction, so no statement needs a journal to undo itself.
+            (write.sql(value, &format!("VALUES ({row})"), |_| String::new()))
+                .replacen("UPDATE cron_", "UPDATE OR FAIL cron_", 1)
+                .replacen("INSERT INTO", "INSERT OR FAIL INTO", 1)
+        });
+        let run = || {
+            let mut statement = self.connection.prepare_cached(sql)?;
+            values.chunks(write.width()).try_for_each(|row| {
+                bind(&mut statement, row)?;
+                statement.raw_execute().map(drop)
+            })
+        };
+        run().map_err(|error| Failure::from(error).explain(self.label))
+    }
+
+    fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {
+        let sql = "UPDATE cron_meta SET last_job = last_job + $1 RETURNING last_job";
+        let last = (self as &mut dyn Txn).number(sql, &[count.into()])?;
+        let last = last
+            .ok_or_else(|| Failure::refused("it is damaged: no id counter").explain(self.label))?;
+        Ok((last + 1 - count as i64..=last).collect())
+    }
+
+    fn use_ids_up_to(&mut self, last: i64) -> Result<i64> {
+        let sql = "UPDATE cron_meta SET last_job = max(last_job, $1) RETURNING last_job";
+        Ok((self as &mut dyn Txn).number(sql, &[last.into()])?.unwrap_or(last))
+    }
+
+    fn lock(&mut self, _name: &str, _wait: bool) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn announce(&mut self) {}
+
+    fn make_durable(&mut self) {
+        self.durable = true;
+    }
+}
+
+struct Cells<'a> {
+    row: &'a rusqlite::Row<'a>,
+    label: &'a str,
+}
+
+impl Cells<'_> {
+    fn misfit(&self) -> Error {
+        Failure::refused("it is damaged: a column holds the wrong type").explain(self.label)
+    }
+}
+
+impl Row for Cells<'_> {
+    fn maybe_int(&self, column: usize) -> Result<Option<i64>> {
+        let value = self.row.get_ref(column).ok();
+        value.and_then(|value| value.as_i64_or_null().ok()).ok_or_else(|| self.misfit())
+    }
+
+    fn maybe_text(&self, column: usize) -> Result<Option<&str>> {
+        let value = self.row.get_ref(column).ok();
+        value.and_then(|value| value.as_str_or_null().ok()).ok_or_else(|| self.misfit())
+    }
+
+    fn bytes(&self, column: usize) -> Result<&[u8]> {
+        let value = self.row.get_ref(column).ok();
+        value.and_then(|value| value.as_bytes().ok()).ok_or_else(|| self.misfit())
+    }
+}

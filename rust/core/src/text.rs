@@ -1,0 +1,57 @@
+//! Wording shared by messages.
+
+/// Quotes text that a user gave, shortened and with control characters escaped.
+pub fn quoted(text: &str) -> String {
+    const SHOWN: usize = 200;
+    let mut out = String::from("'");
+    for c in text.chars().take(SHOWN) {
+        if c.is_control() {
+            out.extend(c.escape_default());
+        } else {
+            out.push(c);
+        }
+    }
+    if text.chars().nth(SHOWN).is_some() {
+        out.push('…');
+    }
+    out + "'"
+}
+
+/// "1 tick", "2 ticks".
+pub fn counted(count: impl Into<u64>, noun: &str) -> String {
+    match count.into() {
+        1 => format!("1 {noun}"),
+        count => format!("{count} {noun}s"),
+    }
+}
+
+/// The known word that `typed` most resembles, if any is close.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed: String = typed.chars().take(64).collect::<String>().to_lowercase();
+    known
+        .into_iter()
+        .map(|word| {
+            let lower = word.to_lowercase();
+            let city = lower.rsplit('/').next().unwrap_or(&lower);
+            let likeness = |other| strsim::normalized_damerau_levenshtein(&typed, other);
+            (likeness(&lower).max(likeness(city) - 0.01), word)
+        })
+        .filter(|(likeness, _)| *likeness >= 0.55)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, word)| word)
+}
+
+/// Fits an error in the store. The end of a traceback says the most, so the middle goes.
+pub fn storable_error(error: &str) -> String {
+    const LIMIT: usize = 16 * 1024;
+    const CUT: &str = "\n[…]\n";
+    // PostgreSQL text cannot hold NUL.
+    let error = error.replace('\0', "\\0");
+    if error.len() <= LIMIT {
+        return error;
+    }
+    let keep = (LIMIT - CUT.len()) / 2;
+    let head = (0..=keep).rev().find(|at| error.is_char_boundary(*at));
+    let tail = (error.len() - keep..).find(|at| error.is_char_boundary(*at));
+    [&error[..head.unwrap_or(0)], CUT, &error[tail.unwrap_or(0)..]].concat()
+}

@@ -1,0 +1,148 @@
+//! The civil times that an expression matches. No zone is involved.
+
+use chrono::{Datelike, NaiveDate};
+
+use super::field::members;
+use super::syntax::Fields;
+use crate::error::Checked;
+use crate::time::Time;
+use crate::timing::zone::DAY;
+
+/// Weekdays and leap years repeat in this many days, within a century.
+const CALENDAR_CYCLE: i64 = 28 * 365 + 7;
+/// 2001-01-01, where such a cycle starts.
+const CYCLE_START: i64 = 11_323;
+
+/// croner decides the dates, where the subtle rules are. Times of day are three bit sets, which
+/// can be searched and counted without stepping through them.
+#[derive(Debug)]
+pub struct Pattern {
+    seconds: u64,
+    minutes: u64,
+    hours: u64,
+    /// `None` for every day.
+    dates: Option<Box<croner::CronPattern>>,
+}
+
+impl Pattern {
+    pub fn new(fields: &Fields) -> Checked<Pattern> {
+        let dates = match fields.canonical_dates().as_str() {
+            "* * *" => None,
+            dates => {
+                let cron = format!("* * * {dates}").parse::<croner::Cron>();
+                Some(Box::new(cron.map_err(|error| error.to_string())?.pattern))
+            }
+        };
+        let pattern = Pattern {
+            seconds: fields.second.bits,
+            minutes: fields.minute.bits,
+            hours: fields.hour.bits,
+            dates,
+        };
+        match pattern.first_day(CYCLE_START, CYCLE_START + CALENDAR_CYCLE) {
+            Some(_) => Ok(pattern),
+            None => Err("it never fires, as no date matches; L is the last day of a month".into()),
+        }
+    }
+
+    /// The first match strictly after `civil`.
+    pub fn after(&self, civil: i64) -> Option<i64> {
+        let (today, time) = ((civil + 1).div_euclid(DAY), (civil + 1).rem_euclid(DAY));
+        let last_day = Time::MAX.seconds() / DAY - 2;
+        let later_today = self.time_from(time);
+        let day = self.first_day(today + i64::from(later_today.is_none()), last_day)?;
+        Some(day * DAY + if day == today { later_today? } else { self.time_from(0)? })
+    }
+
+    /// How many matches lie in `(from, to]`.
+    pub fn count(&self, from: i64, to: i64) -> u64 {
+        let (from, to) = (from + 1, to + 1);
+        (from.div_euclid(DAY)..=to.div_euclid(DAY))
+            .filter(|day| self.first_day(*day, *day).is_some())
+            .map(|day| self.times_before(to - day * DAY) - self.times_before(from - day * DAY))
+            .sum()
+    }
+
+    /// The shortest time between two matches, in seconds.
+    pub fn shortest_gap(&self) -> i64 {
+        let (mut shortest, mut extent) = (i64::MAX, 0);
+        for (bits, unit) in [(self.seconds, 1), (self.minutes, 60), (self.hours, 3600)] {
+            let values = members(bits).map(|value| i64::from(value) * unit);
+            let gaps = values.clone().zip(values.skip(1)).map(|(a, b)| b - a);
+            shortest = gaps.clone().map(|gap| gap - extent).fold(shortest, i64::min);
+            extent += gaps.sum::<i64>();
+        }
+        let next = |from| self.first_day(from, CYCLE_START + 2 * CALENDAR_CYCLE);
+        let mut day = next(CYCLE_START).unwrap_or(CYCLE_START);
+        while let Some(later) = next(day + 1).filter(|_| shortest > DAY - extent) {
+            shortest = shortest.min((later - day) * DAY - extent);
+            day = later;
+        }
+        shortest
+    }
+
+    /// The first matching day in `from..=last`, in days since the epoch.
+    fn first_day(&self, from: i64, last: i64) -> Option<i64> {
+        let Some(dates) = &self.dates else { return (from <= last).then_some(from) };
+        let date = NaiveDate::from_epoch_days(i32::try_from(from).ok()?)?;
+        let (mut year, mut month, mut first) = (date.year(), date.month(), date.day());
+        let mut day_zero = from - i64::from(first);
+        while day_zero + i64::from(first) <= last {
+            let length = croner::time::days_in_month(year, month);
+            if dates.month_match(month).unwrap_or(false) {
+                let final_day = i64::from(length).min(last - day_zero) as u32;
+                // The epoch was a Thursday.
+                let shift = (day_zero + 4).rem_euclid(7) as u32;
+                let found = (first..=final_day).find(|day| {
+                    let weekday = croner::Weekday::from_days_from_sunday((shift + day) % 7);
+                    dates.day_match(year, month, *day, weekday).unwrap_or(false)
+                });
+                if let Some(day) = found {
+                    return Some(day_zero + i64::from(day));
+                }
+            }
+            day_zero += i64::from(length);
+            (year, month, first) =
+                if month == 12 { (year + 1, 1, 1) } else { (year, month + 1, 1) };
+        }
+        None
+    }
+
+    /// The first matching second of a day at or after `time`.
+    fn time_from(&self, time: i64) -> Option<i64> {
+        let (hour, minute, second) = (time / 3600, time / 60 % 60, time % 60);
+        let from = |bits: u64, value: i64| match bits >> value {
+            0 => None,
+            rest => Some(value + i64::from(rest.trailing_zeros())),
+        };
+        if has(self.hours, hour) {
+            if let Some(second) = from(self.seconds, second).filter(|_| has(self.minutes, minute)) {
+                return Some(hour * 3600 + minute * 60 + second);
+            }
+            if let Some(minute) = from(self.minutes, minute + 1) {
+                return Some(hour * 3600 + minute * 60 + from(self.seconds, 0)?);
+            }
+        }
+        Some(
+            from(self.hours, hour + 1)? * 3600
+                + from(self.minutes, 0)? * 60
+                + from(self.seconds, 0)?,
+        )
+    }
+
+    /// How many matching seconds of a day come before `time`.
+    fn times_before(&self, time: i64) -> u64 {
+        let time = time.clamp(0, DAY);
+        let (hour, minute, second) = (time / 3600, time / 60 % 60, time % 60);
+        let below = |bits: u64, value: i64| u64::from((bits & ((1 << value) - 1)).count_ones());
+        let per_minute = below(self.seconds, 60);
+        let in_minute = u64::from(has(self.minutes, minute)) * below(self.seconds, second);
+        let in_hour = below(self.minutes, minute) * per_minute + in_minute;
+        below(self.hours, hour) * below(self.minutes, 60) * per_minute
+            + u64::from(has(self.hours, hour)) * in_hour
+    }
+}
+
+fn has(bits: u64, value: i64) -> bool {
+    bits >> value & 1 == 1
+}
