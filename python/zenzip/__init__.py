@@ -1,0 +1,68 @@
+"""A durable job scheduler: it survives restarts, gets time zones right, and fires once."""
+
+from typing import TYPE_CHECKING
+
+from zenzip import _core
+from zenzip._app import App
+from zenzip._client import Client
+from zenzip._cron import Cron
+from zenzip._events import Subscription
+from zenzip._tick import Signal, Tick
+from zenzip.errors import (
+    AbortedError,
+    AlreadyRunningError,
+    BlockingCallError,
+    InvalidScheduleError,
+    NotStartedError,
+    StoreError,
+    UnknownRunError,
+    UnknownScheduleError,
+    ZenzipError,
+)
+from zenzip.options import Addition, At, Duration, Job, Jobs, Options
+
+if TYPE_CHECKING:
+    from zenzip.values import Health, Problem, Process, Run, Status, Summary, TimeEvent
+else:
+
+    def __getattr__(name: str) -> object:
+        # The value classes need `dataclasses`, which takes longer to import than all the rest.
+        if name not in __all__:
+            raise AttributeError(f"module 'zenzip' has no attribute {name!r}")
+        import zenzip.values
+
+        return getattr(zenzip.values, name)
+
+
+__version__: str = _core.VERSION
+
+__all__ = [
+    "AbortedError",
+    "Addition",
+    "AlreadyRunningError",
+    "App",
+    "At",
+    "BlockingCallError",
+    "Client",
+    "Cron",
+    "Duration",
+    "Health",
+    "InvalidScheduleError",
+    "Job",
+    "Jobs",
+    "NotStartedError",
+    "Options",
+    "Problem",
+    "Process",
+    "Run",
+    "Signal",
+    "Status",
+    "StoreError",
+    "Subscription",
+    "Summary",
+    "Tick",
+    "TimeEvent",
+    "UnknownRunError",
+    "UnknownScheduleError",
+    "ZenzipError",
+]

@@ -1,0 +1,209 @@
+"""Runs async handlers: on the loop that called `astart()`, else on one of the app's own."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import threading
+import weakref
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
+
+from zenzip import _bridge, _core, _report
+
+Key: TypeAlias = tuple[int, int]
+Begin: TypeAlias = Callable[[_core.Attempt], Awaitable[Any]]
+
+_A_CENTURY = 100 * 365 * 86400
+
+
+class Host:
+    """One event loop, and the attempts that run on it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.running: dict[Key, tuple[_core.Attempt, asyncio.Task[None]]] = {}
+        # Handlers see the context variables of whoever started the app, and not each other's.
+        self._context = contextvars.copy_context()
+        self._sentinel: asyncio.Task[None] | None = None
+
+    def borrow(self, on_close: Callable[[], None]) -> None:
+        """Watches a loop that belongs to the user, without ever waking it."""
+        # `asyncio.run` cancels every task before it closes the loop.
+        self._sentinel = self.loop.create_task(asyncio.sleep(_A_CENTURY), name="zenzip-sentinel")
+        self._sentinel._log_destroy_pending = False  # type: ignore[attr-defined]
+        # Closing a loop drops its timers, and with them the only reference to this.
+        canary = threading.Event()
+        self.loop.call_later(_A_CENTURY, canary.set)
+        self._watch = weakref.finalize(canary, on_close)
+        self._watch.atexit = False
+
+    def give_back(self) -> None:
+        if self._sentinel is not None:
+            self._watch.detach()
+            self.post(self._sentinel.cancel)
+
+    @property
+    def is_closing(self) -> bool:
+        return self.loop.is_closed() or bool(self._sentinel and self._sentinel.cancelling())
+
+    def post(self, callback: Callable[..., object], *args: object) -> bool:
+        try:
+            self.loop.call_soon_threadsafe(callback, *args)
+        except RuntimeError:
+            return False
+        return True
+
+    def spawn(self, attempt: _core.Attempt, begin: Begin) -> None:
+        key = attempt.key
+        task = self.loop.create_task(self._run(key, attempt, begin), context=self._context.copy())
+        # An eager task factory may have run it to its end already.
+        if not task.done():
+            self.running[key] = attempt, task
+
+    async def _run(self, key: Key, attempt: _core.Attempt, begin: Begin) -> None:
+        try:
+            await begin(attempt)
+        except BaseException as error:
+            if self.is_closing and isinstance(error, asyncio.CancelledError | GeneratorExit):
+                attempt.abandon()
+                raise
+            _report.fail(attempt, error)
+            if isinstance(error, KeyboardInterrupt) and self._sentinel is not None:
+                raise
+        else:
+            attempt.succeed()
+        finally:
+            self.running.pop(key, None)
+
+    def cancel_soon(self, key: Key) -> None:
+        # One turn later, since a task cancelled before its first step would never report.
+        self.loop.call_soon(self._cancel, key)
+
+    def _cancel(self, key: Key) -> None:
+        if found := self.running.get(key):
+            attempt, task = found
+            task.cancel(attempt.observe())
+
+
+class Loops:
+    def __init__(self, engine: _core.Engine, begin: Begin, borrowed: Host | None) -> None:
+        self._engine = engine
+        self._begin = begin
+        self._borrowed = borrowed
+        self._own: Host | None = None
+        self._lock = threading.Lock()
+        self._is_blocked = False
+        self._is_closed = False
+        if borrowed is not None:
+            borrowed.post(borrowed.borrow, self._take_over)
+
+    def _hosts(self) -> list[Host]:
+        return [host for host in (self._borrowed, self._own) if host is not None]
+
+    def _current(self) -> Host:
+        if self._borrowed and not self._borrowed.is_closing and not self._is_blocked:
+            return self._borrowed
+        with self._lock:
+            if self._own is None:
+                self._own = Host(asyncio.new_event_loop())
+                loop = self._own.loop
+                threading.Thread(
+                    target=self._serve, args=[loop], name="zenzip-loop", daemon=True
+                ).start()
+            return self._own
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        asyncio.set_event_loop(loop)
+        while not self._is_closed:
+            # A task that a handler left behind can end `run_forever` by raising these.
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_forever()
+        leftovers = asyncio.all_tasks(loop)
+        for task in leftovers:
+            task.cancel()
+        if leftovers:
+            loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+        loop.close()
+
+    def _post(self, callback: Callable[..., object], *args: object) -> None:
+        while not self._is_closed and not (host := self._current()).post(callback, host, *args):
+            pass
+
+    def _take_over(self) -> None:
+        assert self._borrowed is not None
+        for attempt, _ in list(self._borrowed.running.values()):
+            attempt.abandon()
+        self.wake()
+
+    def wake(self) -> None:
+        self._post(self._start_waiting)
+
+    def _start_waiting(self, host: Host) -> None:
+        if host.is_closing:
+            return self.wake()
+        for attempt in self._engine.take_for_loop():
+            host.spawn(attempt, self._begin)
+
+    def adopt(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
+        """Carries on with what a sync handler returned."""
+        self._post(self._adopt, attempt, lambda _: awaitable)
+
+    def _adopt(self, host: Host, attempt: _core.Attempt, begin: Begin) -> None:
+        host.spawn(attempt, begin)
+        if attempt.reason is not None:
+            host.cancel_soon(attempt.key)
+
+    def block_on(
+        self,
+        attempt: _core.Attempt,
+        awaitable: Awaitable[Any],
+        on_abort: dict[Key, Callable[[], object]],
+    ) -> None:
+        """The same, for a thread that has wrappers to leave afterwards."""
+        loop, task = self._current().loop, Future[asyncio.Task[Any]]()
+
+        def cancel() -> None:
+            task.add_done_callback(
+                lambda _: loop.call_soon_threadsafe(task.result().cancel, attempt.observe())
+            )
+
+        on_abort[attempt.key] = cancel
+        try:
+            if attempt.reason is not None:
+                cancel()
+            _bridge.block_on(loop, awaitable, task.set_result)
+        finally:
+            del on_abort[attempt.key]
+
+    def abort(self, key: Key) -> None:
+        for host in self._hosts():
+            host.post(host.cancel_soon, key)
+
+    def is_inside_handler(self) -> bool:
+        loop = asyncio._get_running_loop()
+        task = loop and asyncio.current_task()
+        return any(it is task for host in self._hosts() for _, it in list(host.running.values()))
+
+    @contextmanager
+    def blocking(self, has_async: bool) -> Iterator[bool]:
+        """Yields whether blocking this thread would stall async handlers."""
+        host = next((it for it in self._hosts() if it.loop is asyncio._get_running_loop()), None)
+        if host is None or has_async or host.running:
+            yield host is not None
+            return
+        # A sync handler may yet return an awaitable, which the app's own loop then takes.
+        self._is_blocked = True
+        try:
+            yield False
+        finally:
+            self._is_blocked = False
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._borrowed is not None:
+            self._borrowed.post(self._borrowed.give_back)
+        if self._own is not None:
+            self._own.post(self._own.loop.stop)

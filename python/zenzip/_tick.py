@@ -1,0 +1,133 @@
+"""What a handler is told about its run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+
+from zenzip.errors import AbortedError
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from zenzip._app import App
+    from zenzip.options import Duration
+
+Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill"]
+Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
+
+
+class Source(Protocol):
+    """An attempt: the core's own, or its stand-in inside an isolated process."""
+
+    @property
+    def schedule(self) -> str: ...
+    @property
+    def scheduled_at(self) -> datetime: ...
+    @property
+    def fired_at(self) -> datetime: ...
+    @property
+    def number(self) -> int: ...
+    @property
+    def cause(self) -> Cause: ...
+    @property
+    def run_id(self) -> int: ...
+    @property
+    def args(self) -> str | None: ...
+    def observe(self) -> Reason | None: ...
+    def wait(self, seconds: Duration | None) -> bool: ...
+
+
+class Signal:
+    """Tells a handler that it should stop."""
+
+    __slots__ = ("_attempt",)
+
+    def __init__(self, attempt: Source) -> None:
+        self._attempt = attempt
+
+    @property
+    def aborted(self) -> bool:
+        return self._attempt.observe() is not None
+
+    @property
+    def reason(self) -> Reason | None:
+        return self._attempt.observe()
+
+    def wait(self, seconds: Duration | None = None) -> bool:
+        """Sleeps on the app's clock, but wakes at an abort. Returns whether there was one."""
+        return self._attempt.wait(seconds)
+
+    async def sleep(self, seconds: Duration) -> None:
+        """For async handlers, which an abort cancels: `asyncio.sleep` on the app's clock."""
+        from zenzip._bridge import sleep
+
+        await sleep(self._attempt, seconds)
+
+    def raise_if_aborted(self) -> None:
+        if reason := self._attempt.observe():
+            raise AbortedError(reason)
+
+    def __repr__(self) -> str:
+        return f"Signal(reason={self.reason!r})"
+
+
+class Tick:
+    """One attempt at one run. A handler gets it if it asks for it."""
+
+    __slots__ = ("_app", "_args", "_attempt")
+    _args: dict[str, Any]
+
+    def __init__(self, attempt: Source, app: App) -> None:
+        self._attempt = attempt
+        self._app = app
+
+    @property
+    def schedule(self) -> str:
+        return self._attempt.schedule
+
+    @property
+    def scheduled_at(self) -> datetime:
+        """The tick's own time, in the schedule's zone, without jitter."""
+        return self._attempt.scheduled_at
+
+    @property
+    def fired_at(self) -> datetime:
+        """When the tick became a run."""
+        return self._attempt.fired_at
+
+    @property
+    def attempt(self) -> int:
+        """From 1. Retries and re-runs after a crash both count."""
+        return self._attempt.number
+
+    @property
+    def cause(self) -> Cause:
+        return self._attempt.cause
+
+    @property
+    def run_id(self) -> int:
+        """The same over retries and re-runs, so it serves as an idempotency key."""
+        return self._attempt.run_id
+
+    @property
+    def args(self) -> dict[str, Any]:
+        """The schedule's `args`. Each attempt has its own copy."""
+        if not hasattr(self, "_args"):
+            import json
+
+            self._args = json.loads(self._attempt.args or "{}")
+        return self._args
+
+    @property
+    def app(self) -> App:
+        return self._app
+
+    @property
+    def signal(self) -> Signal:
+        return Signal(self._attempt)
+
+    def __repr__(self) -> str:
+        return (
+            f"Tick(schedule={self.schedule!r}, scheduled_at={self.scheduled_at.isoformat()}, "
+            f"attempt={self.attempt}, cause={self.cause!r}, run_id={self.run_id})"
+        )

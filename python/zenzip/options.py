@@ -1,0 +1,61 @@
+"""The one vocabulary of options, as types."""
+
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta, tzinfo
+from typing import Any, Literal, Required, TypeAlias, TypedDict
+
+Duration: TypeAlias = timedelta | float | str
+"""A `timedelta`, a number of seconds, or text such as `"250ms"`, `"1h30m"` or `"2 days"`."""
+
+
+class At(TypedDict, total=False):
+    """A moment within an hour, a day or a week. Fields left out mean its start."""
+
+    weekday: str
+    hour: int
+    minute: int
+    second: int
+
+
+class Options(TypedDict, total=False):
+    """Give exactly one of `cron`, `every` and `once`. docs/schedules.md explains each."""
+
+    cron: str
+    every: Duration
+    once: datetime
+    at: At
+    timezone: str | tzinfo
+    interval_from: Literal["fire", "finish"]
+    overlap: Literal["skip", "queue", "allow"]
+    concurrency: int
+    catchup: Literal["skip", "run_once", "runOnce", "all"]
+    grace: Duration
+    jitter: Duration
+    jitter_mode: Literal["delay", "around"]
+    timeout: Duration | None
+    retries: float
+    backoff: Duration
+    max_backoff: Duration
+    recoveries: int
+    start: datetime | None
+    end: datetime | None
+    args: Mapping[str, Any]
+    group: str | None
+    isolation: Literal["thread", "process"]
+
+
+class Job(Options, total=False):
+    """One entry of a module's `cron` dict."""
+
+    run: Required[Callable[..., object]]
+
+
+class Addition(Options, total=False):
+    """One mapping given to `add_many`."""
+
+    name: Required[str]
+    handler: Required[str]
+
+
+Jobs: TypeAlias = Mapping[str, Job]
+"""The type of a module's `cron` dict."""

@@ -1,0 +1,186 @@
+//! An attempt, as the thread or task that runs it sees it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use pyo3::prelude::*;
+use zenzip_core::definition::{Isolation, Value};
+use zenzip_core::engine::attempt::{self, Ending, Key, Reason};
+use zenzip_core::engine::hub::Hub;
+use zenzip_core::engine::pool::Arrival;
+use zenzip_core::time::{Span, Time};
+
+use crate::fork::Generation;
+use crate::times::Shown;
+use crate::values::read;
+
+#[pyclass(frozen, module = "zenzip._core")]
+pub struct Attempt {
+    inner: Arc<attempt::Attempt>,
+    hub: Arc<Hub>,
+    generation: Generation,
+}
+
+impl Attempt {
+    pub fn new(inner: Arc<attempt::Attempt>, hub: &Arc<Hub>) -> Attempt {
+        Attempt { inner, hub: hub.clone(), generation: Generation::current() }
+    }
+
+    fn end(&self, ending: Ending) {
+        // A handler that forks returns twice, and only the parent speaks for the run.
+        if !self.generation.is_inherited() {
+            self.hub.finish(&self.inner, ending);
+        }
+    }
+
+    fn datetime<'py>(&self, py: Python<'py>, at: Time) -> PyResult<Bound<'py, PyAny>> {
+        Shown::new(py, self.inner.definition.timing.zone)?.datetime(py, at)
+    }
+}
+
+/// A wait that is already over, or never will be, is no mistake.
+fn wait_length(seconds: Option<&Bound<'_, PyAny>>) -> PyResult<Option<Span>> {
+    let length = |value: &Value| match value {
+        Value::Number(f64::INFINITY) => Ok(None),
+        _ => Ok(Some(value.signed_span()?.max(Span::ZERO)).filter(|span| *span < Span::CENTURY)),
+    };
+    seconds.map_or(Ok(None), |seconds| read("seconds", seconds, length))
+}
+
+#[pymethods]
+impl Attempt {
+    #[getter]
+    fn key(&self) -> Key {
+        self.inner.key()
+    }
+
+    #[getter]
+    fn schedule(&self) -> &str {
+        &self.inner.schedule
+    }
+
+    #[getter]
+    fn handler(&self) -> Option<&str> {
+        self.inner.definition.options.handler.as_deref()
+    }
+
+    #[getter]
+    fn isolated(&self) -> bool {
+        self.inner.definition.options.isolation == Isolation::Process
+    }
+
+    #[getter]
+    fn run_id(&self) -> u128 {
+        self.inner.id.number()
+    }
+
+    #[getter]
+    fn number(&self) -> u32 {
+        self.inner.number
+    }
+
+    #[getter]
+    fn cause(&self) -> &str {
+        self.inner.cause.word()
+    }
+
+    #[getter]
+    fn args(&self) -> Option<&str> {
+        self.inner.args.as_deref()
+    }
+
+    #[getter]
+    fn scheduled_at<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.datetime(py, self.inner.scheduled_at)
+    }
+
+    #[getter]
+    fn fired_at<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        self.datetime(py, self.inner.fired_at)
+    }
+
+    #[getter]
+    fn reason(&self) -> Option<&str> {
+        self.inner.reason().map(Reason::word)
+    }
+
+    fn observe(&self) -> Option<&str> {
+        self.inner.observe().map(Reason::word)
+    }
+
+    fn wait(&self, py: Python<'_>, seconds: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
+        let length = wait_length(seconds)?;
+        Ok(py.detach(|| self.hub.wait(&self.inner, length).is_some()))
+    }
+
+    /// Under the test clock, starts a wait that does not block, and returns its token.
+    fn park(&self, seconds: &Bound<'_, PyAny>) -> PyResult<Option<i64>> {
+        let length = wait_length(Some(seconds))?;
+        Ok(self.hub.clock.is_manual().then(|| self.hub.park(&self.inner, length).0))
+    }
+
+    fn is_over(&self, token: i64) -> bool {
+        self.hub.clock.now() >= Time(token)
+    }
+
+    fn unpark(&self, token: i64) {
+        self.inner.unpark(Time(token));
+    }
+
+    fn leave_thread(&self) {
+        self.hub.leave_thread(&self.inner);
+    }
+
+    fn succeed(&self) {
+        self.end(Ending::Returned);
+    }
+
+    fn fail(&self, error: &Bound<'_, pyo3::types::PyString>) {
+        self.end(Ending::Raised(error.to_string_lossy().into_owned()));
+    }
+
+    fn abandon(&self) {
+        self.end(Ending::Abandoned);
+    }
+}
+
+/// One thread's supply of attempts. It sleeps without the GIL, and ends when the engine does.
+#[pyclass(frozen, module = "zenzip._core")]
+pub struct Attempts {
+    hub: Arc<Hub>,
+    generation: Generation,
+    has_worked: AtomicBool,
+}
+
+impl Attempts {
+    pub fn new(hub: &Arc<Hub>) -> Attempts {
+        Attempts {
+            hub: hub.clone(),
+            generation: Generation::current(),
+            has_worked: AtomicBool::new(false),
+        }
+    }
+}
+
+#[pymethods]
+impl Attempts {
+    fn __iter__(own: Py<Attempts>) -> Py<Attempts> {
+        own
+    }
+
+    fn __next__(&self, py: Python<'_>) -> Option<Attempt> {
+        let mut arrival = if self.has_worked.swap(true, Relaxed) {
+            Arrival::FromHandler
+        } else {
+            Arrival::Searching
+        };
+        while !self.generation.is_inherited() {
+            match self.hub.take_for_thread(arrival) {
+                Some(attempt) => return Some(Attempt::new(attempt, &self.hub)),
+                None if py.detach(|| self.hub.pool.sleep()) => arrival = Arrival::Searching,
+                None => break,
+            }
+        }
+        None
+    }
+}
