@@ -142,7 +142,7 @@ class App(Lifecycle):
         """
         _events.check_event(event)
         if listener is None:
-            return lambda function: self.on(event, function) and function
+            return partial(self._listen, event)
         subscription = Subscription(event, listener, self._unsubscribe)
         with self._lock:
             subscriptions = self._subscriptions.setdefault(event, [])
@@ -156,6 +156,10 @@ class App(Lifecycle):
                     subscriptions.remove(subscription)
                     raise
         return subscription
+
+    def _listen(self, event: Event, listener: Function) -> Function:
+        self.on(event, listener)
+        return listener
 
     def _unsubscribe(self, subscription: Subscription) -> None:
         with self._lock:

@@ -97,7 +97,7 @@ def _run_child(attempt: _core.Attempt, order: dict[str, Any], wake: threading.Ev
     listener = threading.Thread(target=_listen, args=[reading, verdict], daemon=True)
     try:
         listener.start()
-        threading.Thread(target=lambda: (child.wait(), wake.set()), daemon=True).start()
+        threading.Thread(target=_wake_at_exit, args=[child, wake], daemon=True).start()
         _tell(child, order)
         if attempt.reason is None:
             wake.wait()
@@ -114,6 +114,11 @@ def _run_child(attempt: _core.Attempt, order: dict[str, Any], wake: threading.Ev
     # The child's last lines are in the pipe by now, unless a process that it forked holds it open.
     listener.join(5)
     return verdict[0] if verdict else _describe_death(child.returncode)
+
+
+def _wake_at_exit(child: subprocess.Popen[bytes], wake: threading.Event) -> None:
+    child.wait()
+    wake.set()
 
 
 def _tell(child: subprocess.Popen[bytes], message: object) -> None:

@@ -50,7 +50,7 @@ class Lifecycle(Controls):
 
     def start(self) -> None:
         """Returns once the schedules are stored and armed. If it is started, it does nothing."""
-        self._start(None)
+        self._start(self._settings, None)
 
     async def astart(self) -> None:
         """Starts without blocking the loop. Async handlers will run on this loop."""
@@ -59,9 +59,9 @@ class Lifecycle(Controls):
         from zenzip._bridge import in_thread
         from zenzip._loops import Host
 
-        await in_thread(self._start, Host(asyncio.get_running_loop()))
+        await in_thread(self._start, self._settings, Host(asyncio.get_running_loop()))
 
-    def _start(self, host: Host | None) -> None:
+    def _start(self, settings: _core.Settings, host: Host | None) -> None:
         if instead_of_starting is not None:
             return instead_of_starting(self, False)
         from zenzip import _process
@@ -72,10 +72,10 @@ class Lifecycle(Controls):
             if (old := self._runtime) and old.drain_ends is None and not old.ended.is_set():
                 return
             clock = self._clock._core if self._clock else None
-            engine = _core.Engine(self._store, self._settings, clock, *self._catalog.roster())
+            engine = _core.Engine(self._store, settings, clock, *self._catalog.roster())
             self._runtime = runtime = Runtime(app, self._catalog, engine, host)
             self._nudge, self._is_started_elsewhere = engine.nudge, False
-            runtime.on_stop.append(lambda: runtime.ended.is_set() and self._note_end(runtime))
+            runtime.on_end = self._note_end
             _process.drain_at_exit()
             _process.started.add(app)
             if self._clock:
@@ -183,6 +183,24 @@ class Lifecycle(Controls):
         from zenzip._bridge import in_thread
 
         return await in_thread(self.run_due)
+
+    def tick(self) -> list[Run]:
+        """Starts without a timer, runs what is due, and stops: one beat of an outside heartbeat."""
+        if instead_of_starting is not None:
+            instead_of_starting(self, True)
+        self._start(self._settings.without_timer(), None)
+        try:
+            return self.run_due()
+        finally:
+            self.stop()
+
+    def check(self) -> list[_core.Declaration]:
+        """Raises for a bad definition as `start()` would, without touching the store.
+
+        Returns the declared schedules, each with its `name`, `description` and `timezone`.
+        """
+        declared, _ = self._catalog.roster()
+        return [declaration for declaration, _ in declared]
 
     def nudge(self) -> None:
         """Asks for a check of what is due, once a second at most. It never waits or raises."""

@@ -36,6 +36,7 @@ class Runtime:
         self.drain_ends: float | None = None
         # Called when a stop begins, and again when the engine has ended.
         self.on_stop: list[Callable[[], object]] = []
+        self.on_end: Callable[[Runtime], None] = lambda runtime: None
         self._app = app
         self._catalog = catalog
         self._host = host
@@ -101,6 +102,7 @@ class Runtime:
         self.ended.set()
         for callback in self.on_stop:
             callback()
+        self.on_end(self)
 
     def flush_logs(self) -> None:
         """Returns once all that the core has said so far has been logged."""

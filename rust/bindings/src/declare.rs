@@ -41,6 +41,10 @@ impl Settings {
             timer,
         }))
     }
+
+    fn without_timer(&self) -> Settings {
+        Settings(engine::Settings { timer: false, ..self.0.clone() })
+    }
 }
 
 fn limits_of<T: FromIterator<(String, u32)>>(value: &Value) -> Checked<T> {
@@ -70,6 +74,16 @@ impl Declaration {
     #[getter]
     fn name(&self) -> &str {
         &self.0.name
+    }
+
+    #[getter]
+    fn description(&self) -> String {
+        self.0.definition.timing.describe()
+    }
+
+    #[getter]
+    fn timezone(&self) -> &str {
+        self.0.definition.timing.zone.name()
     }
 
     #[getter]

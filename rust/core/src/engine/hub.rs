@@ -80,6 +80,10 @@ impl Hub {
         }
     }
 
+    pub fn has_news_for_engine(&self) -> bool {
+        self.inbox.waiting() > 0
+    }
+
     pub(super) fn on_threads(&self) -> usize {
         self.on_threads.load(SeqCst)
     }

@@ -246,7 +246,7 @@ impl Engine {
 
         let (now, margin) = (self.hub.clock.now(), Span::millis(50));
         let has_time =
-            self.hub.inbox.waiting() == 0 && self.next_work().is_none_or(|at| at - now > margin);
+            !self.hub.has_news_for_engine() && self.next_work().is_none_or(|at| at - now > margin);
         // Results are about to come while handlers run, but a long one must not put it off for ever.
         self.session.store.tidy(has_time && polls);
         Ok(())
@@ -346,7 +346,7 @@ impl Engine {
     /// A handler that outlasts the drain keeps the lease, and this loop, alive.
     fn wind_down(&mut self) -> Result<()> {
         let Phase::Draining { abort_at, has_withdrawn } = self.phase else { return Ok(()) };
-        if self.held.is_empty() && self.reports.is_empty() && self.hub.inbox.waiting() == 0 {
+        if self.held.is_empty() && self.reports.is_empty() && !self.hub.has_news_for_engine() {
             self.leave(true)?;
             self.phase = Phase::Stopped;
         } else if !has_withdrawn {

@@ -98,7 +98,7 @@ impl Engine {
         for attempt in self.held.iter() {
             until = until.min(attempt.parked_until().filter(|_| attempt.reason().is_none())?);
         }
-        (until > now && self.hub.inbox.waiting() == 0 && self.outage.retry_at().is_none())
+        (until > now && !self.hub.has_news_for_engine() && self.outage.retry_at().is_none())
             .then_some(until)
     }
 }

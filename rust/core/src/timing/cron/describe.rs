@@ -41,7 +41,7 @@ fn times(fields: &Fields) -> String {
         parts.push(phrase(second));
     }
     let on_the_hour = on_the_minute && minute.bits == 1;
-    let implied = |field: &Field, finer: &Field| field.is_full() && finer.stride().is_some();
+    let implied = |field: &Field, finer: &Field| field.is_full() && even_stride(finer).is_some();
     if !on_the_hour && !implied(minute, second) {
         parts.push(phrase(minute));
     }
@@ -58,11 +58,16 @@ fn times(fields: &Fields) -> String {
     text[..1].to_uppercase() + &text[1..]
 }
 
+/// `*/25` in minutes is not every 25 minutes: it starts over each hour.
+fn even_stride(field: &Field) -> Option<u32> {
+    field.stride().filter(|step| field.unit.range().1.is_multiple_of(*step))
+}
+
 fn phrase(field: &Field) -> String {
     let label = field.unit.label();
-    match field.stride() {
+    match even_stride(field) {
         Some(1) => format!("every {label}"),
-        Some(step) if field.unit.range().1.is_multiple_of(step) => format!("every {step} {label}s"),
+        Some(step) => format!("every {step} {label}s"),
         _ if field.bits.count_ones() == 1 => format!("at {label} {}", joined(values(field))),
         _ => format!("at {label}s {}", joined(values(field))),
     }

@@ -1,0 +1,182 @@
+import asyncio
+import contextlib
+import threading
+
+import pytest
+from support import eventually, states
+
+import zenzip
+
+
+def test_async_handlers_run_on_the_loop_that_started_the_app(app, clock):
+    loops = []
+
+    async def note():
+        loops.append(asyncio.get_running_loop())
+
+    async def main():
+        app.schedule("direct", "@hourly", note)
+        app.schedule("returned", "@hourly", lambda: note())
+        async with app:
+            await clock.aadvance("1h")
+            assert (await app.trigger("direct")).state == "succeeded"
+        assert loops == [asyncio.get_running_loop()] * 3
+
+    asyncio.run(main())
+
+
+def test_a_returned_awaitable_decides_the_outcome(app, clock):
+    async def fetch():
+        raise SystemExit("late")
+
+    app.schedule("x", "@hourly", lambda: fetch())
+    app.start()
+    clock.advance("1h")
+    app.wrap(lambda tick: contextlib.nullcontext())
+    clock.advance("1h")
+    assert [run.error.splitlines()[-1] for run in app.history()] == ["SystemExit: late"] * 2
+
+
+@pytest.mark.parametrize("style", ["direct", "returned", "wrapped"])
+def test_a_timeout_cancels_an_async_handler(app, clock, style):
+    reasons = []
+
+    async def wait(tick):
+        try:
+            await tick.signal.sleep("1m")
+            reasons.append("slept")
+            await tick.signal.sleep("1h")
+        except asyncio.CancelledError:
+            reasons.append(tick.signal.reason)
+            raise
+
+    if style == "wrapped":
+        app.wrap(lambda tick: contextlib.nullcontext())
+    handler = wait if style == "direct" else lambda tick: wait(tick)
+    app.schedule("x", {"once": clock.now}, handler, timeout="2m")
+    app.start()
+    clock.advance("5m")
+    assert (reasons, states(app)) == (["slept", "timeout"], ["failed"])
+
+
+def test_a_shutdown_releases_an_async_run(app, client):
+    async def main():
+        started = asyncio.Event()
+
+        async def wait():
+            started.set()
+            await asyncio.Event().wait()
+
+        app.schedule("x", "@yearly", wait)
+        await app.astart()
+        app.trigger("x")
+        await started.wait()
+        await app.astop(drain=0)
+
+    asyncio.run(main())
+    assert [(run.state, run.attempt) for run in client.history()] == [("pending", 0)]
+
+
+@pytest.mark.parametrize("cancels_tasks", [True, False])
+def test_the_apps_own_loop_takes_over_when_the_callers_closes(app, cancels_tasks):
+    threads, started = [], asyncio.Event()
+
+    async def note(tick):
+        threads.append(threading.current_thread().name)
+        if tick.attempt == 1:
+            started.set()
+            await asyncio.Event().wait()
+
+    async def main():
+        await app.astart()
+        run = app.trigger("x")
+        await started.wait()
+        return run
+
+    app.schedule("x", "@yearly", note)
+    if cancels_tasks:
+        run = asyncio.run(main())
+    else:
+        with contextlib.closing(asyncio.new_event_loop()) as loop:
+            run = loop.run_until_complete(main())
+    assert run.wait(10).state == "succeeded"
+    assert threads == ["MainThread", "zenzip-loop"]
+
+
+def test_a_call_that_would_deadlock_the_loop_names_its_twin(app, clock):
+    async def main():
+        app.schedule("x", "@yearly", asyncio.Event().wait)
+        await app.astart()
+        calls = {
+            "arun_due": app.run_due,
+            "astop": app.stop,
+            "await run": app.trigger("x").wait,
+            "aadvance": lambda: clock.advance(1),
+        }
+        for twin, call in calls.items():
+            with pytest.raises(zenzip.BlockingCallError, match=twin):
+                call()
+        await app.astop(drain=0)
+
+    asyncio.run(main())
+
+
+def test_with_only_sync_handlers_blocking_calls_work_on_the_loop(app, clock):
+    async def main():
+        app.schedule("x", "@hourly", lambda: asyncio.sleep(0))
+        async with app:
+            clock.advance("2h")
+            assert states(app) == ["succeeded"] * 2
+
+    asyncio.run(main())
+
+
+def test_async_handlers_do_not_wait_for_a_thread(new_app, clock):
+    async def quick():
+        pass
+
+    app = new_app(threads=1)
+    app.schedule("hog", {"once": clock.now}, lambda tick: tick.signal.wait())
+    app.schedule("x", "@hourly", quick)
+    app.start()
+    clock.advance("2h")
+    assert states(app, "x") == ["succeeded"] * 2
+
+
+def test_ten_thousand_waiting_handlers_need_no_thread_each(app, clock):
+    async def main():
+        everyone, threads = asyncio.Barrier(10_000), set()
+
+        async def wait():
+            await everyone.wait()
+            threads.add(threading.active_count())
+
+        app.handler("wait", wait)
+        before = threading.active_count()
+        async with app:
+            app.add_many(
+                {"name": f"x{n}", "cron": "@hourly", "handler": "wait"} for n in range(10_000)
+            )
+            await clock.aadvance("1h")
+            assert app.summary().outcomes["succeeded"] == 10_000
+        assert max(threads) < before + 8
+
+    asyncio.run(main())
+
+
+def test_a_stray_task_that_exits_does_not_end_the_apps_loop(app):
+    strays = []
+
+    async def leave():
+        raise SystemExit
+
+    async def careless():
+        strays.append(asyncio.create_task(leave()))
+
+    app.schedule("x", "@yearly", careless)
+    app.start()
+    for _ in range(2):
+        assert app.trigger("x").wait(10).state == "succeeded"
+        assert isinstance(
+            eventually(lambda: strays[-1].done() and strays[-1].exception()), SystemExit
+        )
