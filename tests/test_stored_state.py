@@ -154,3 +154,12 @@ def test_newer_zone_rules_move_a_stored_fire_and_older_ones_do_not(launch, store
     newer = os.environ | {"PYTHONTZPATH": str(future)}
     hours = [launch(script, store, env=env).expect("next") for env in [None, newer, None]]
     assert hours == [["8"], ["0"], ["0"]]
+
+
+def test_skips_on_either_side_of_a_change_of_timing_are_separate_rows(app, clock):
+    app.handler("h", lambda tick: tick.signal.wait())
+    app.start()
+    for every in ("1m", "2m"):
+        app.add("x", {"every": every}, handler="h")
+        clock.advance("4m")
+    assert [run.count for run in app.history(state="skipped")] == [2, 3]

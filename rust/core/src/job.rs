@@ -140,9 +140,9 @@ impl LiveRun {
         }
     }
 
-    /// Pending, and never yet claimed.
+    /// Pending, and never yet started.
     pub fn is_fresh(&self) -> bool {
-        self.claim.is_none() && self.attempt == 0
+        self.claim.is_none() && self.started_at.is_none()
     }
 
     pub fn to_run(&self, job: JobId) -> Run {

@@ -40,6 +40,8 @@ pub(super) fn start_over(job: &mut Job, after: Time, cx: &mut Context) {
         (Rule::Every(interval) | Rule::AfterFinish(interval), _) => Some(after + *interval),
     };
     let unused = if tick == used { tick.and_then(|tick| timing.after(tick)) } else { tick };
+    // A skipped row stands for consecutive ticks, and these no longer follow on.
+    job.state.skips = None;
     set(job, unused, cx);
 }
 

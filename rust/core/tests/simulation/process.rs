@@ -1,0 +1,114 @@
+//! One simulated process: a real engine, with handlers that only take time.
+
+use std::sync::{Arc, Mutex};
+
+use fastrand::Rng;
+use zenzip_core::engine::attempt::{Attempt, Ending};
+use zenzip_core::engine::pool::Arrival;
+use zenzip_core::engine::{Engine, Remote};
+use zenzip_core::ledger::registry::Kind;
+use zenzip_core::lock;
+use zenzip_core::time::{Span, Time};
+
+use crate::audit::Audit;
+use crate::faults::Faults;
+
+pub struct Handler {
+    pub attempt: Arc<Attempt>,
+    /// Its place in the audit's list of executions.
+    execution: usize,
+    pub started: Time,
+    ends: Time,
+    heeds_abort: bool,
+}
+
+/// Times here are by the steady clock.
+pub struct Process {
+    pub engine: Engine,
+    pub remote: Remote,
+    pub faults: Arc<Mutex<Faults>>,
+    pub threads: usize,
+    pub handlers: Vec<Handler>,
+    pub wakes: Time,
+    pub stalled_until: Time,
+    /// The last time that something happened which may cost it its lease.
+    pub troubled: Time,
+    pub has_stopped: bool,
+}
+
+impl Process {
+    pub fn next_event(&self) -> Time {
+        self.handlers
+            .iter()
+            .map(|handler| handler.ends)
+            .fold(self.wakes, Time::min)
+            .max(self.stalled_until)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.has_stopped || lock(&self.faults).has_crashed
+    }
+
+    /// Ends the handlers whose time is up, turns the engine, and starts what it hands over.
+    pub fn act(&mut self, now: Time, is_calm: bool, rng: &mut Rng, audit: &mut Audit) {
+        let hub = self.remote.hub.clone();
+        for handler in self.handlers.extract_if(.., |handler| handler.ends <= now) {
+            let raises = !is_calm && rng.u8(..4) == 0;
+            audit.ended(handler.execution, raises);
+            let ending = if raises {
+                Ending::Raised(format!("execution {}", handler.execution))
+            } else {
+                Ending::Returned
+            };
+            hub.finish(&handler.attempt, ending);
+        }
+
+        let sleep = self.engine.turn().expect("no injected fault is a lasting one");
+        self.has_stopped = sleep.is_none();
+        self.wakes = now + sleep.unwrap_or_default();
+        if std::mem::take(&mut lock(&self.faults).has_failed) {
+            self.troubled = now;
+        }
+        hub.errands.take();
+        audit.read_logs(hub.logs.take());
+        if self.is_gone() {
+            return;
+        }
+
+        let busy =
+            self.handlers.iter().filter(|handler| handler.attempt.kind == Kind::Thread).count();
+        let on_threads = std::iter::from_fn(|| hub.take_for_thread(Arrival::FromHandler))
+            .take(self.threads - busy);
+        for attempt in Vec::from_iter(on_threads).into_iter().chain(hub.take_for_loop()) {
+            let millis = match rng.u8(..10) {
+                _ if is_calm => 1,
+                0..6 => rng.i64(0..10),
+                6..9 => rng.i64(100..2_500),
+                _ => rng.i64(2_500..9_000),
+            };
+            let execution = audit.started(&attempt, hub.clock.now());
+            assert!(
+                self.handlers.iter().all(|other| other.attempt.id != attempt.id),
+                "run {} is doubled",
+                attempt.id
+            );
+            self.handlers.push(Handler {
+                attempt,
+                execution,
+                started: now,
+                ends: now + Span::millis(millis),
+                heeds_abort: rng.bool(),
+            });
+        }
+        for handler in self
+            .handlers
+            .iter_mut()
+            .filter(|handler| handler.heeds_abort && handler.attempt.observe().is_some())
+        {
+            handler.ends = now;
+        }
+        if hub.has_news_for_engine() {
+            self.wakes = now;
+        }
+    }
+}
