@@ -1,0 +1,75 @@
+"""Finds the app that MODULE:APP names."""
+
+import importlib
+import os
+import sys
+import traceback
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+
+import click
+
+from zenzip import App, NotStartedError, ZenzipError, _lifecycle
+
+_GUARD = "put that under `if __name__ == '__main__'`"
+
+
+class _RunsAtImport(BaseException):
+    pass
+
+
+def load_app(target: str) -> App:
+    """`target` is `module:attribute` or `path/to/file.py:attribute`; `:app` may be left out."""
+    place, attribute = target, "app"
+    if ":" in target and not target.endswith(".py"):
+        place, _, attribute = target.rpartition(":")
+    sys.path.insert(0, os.getcwd())
+    if place.endswith(".py"):
+        if not (file := Path(place)).is_file():
+            raise click.ClickException(f"there is no file {place!r}")
+        sys.path.insert(0, str(file.parent.resolve()))
+        place = file.stem
+    if not all(part.isidentifier() for part in attribute.split(".")) or not all(place.split(".")):
+        raise click.UsageError(f"{target!r} is not of the form MODULE:APP, such as shop.jobs:app")
+
+    module = _import(place)
+    try:
+        app: object = reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        apps = [name for name, value in vars(module).items() if isinstance(value, App)]
+        hint = f"; try {place}:{apps[0]}" if apps else ""
+        raise click.ClickException(f"module {place!r} has no {attribute!r}{hint}") from None
+    if not isinstance(app, App):
+        raise click.ClickException(f"{target} is a {type(app).__name__}, not a zenzip.App")
+    return app
+
+
+def _hold_back(app: object, for_ever: bool) -> None:
+    if for_ever:
+        raise _RunsAtImport
+
+
+def _import(name: str) -> ModuleType:
+    # The command decides whether and how the app starts; `check` must not start it at all.
+    _lifecycle.instead_of_starting = _hold_back
+    try:
+        return importlib.import_module(name)
+    except (_RunsAtImport, NotStartedError):
+        raise click.ClickException(f"importing {name} runs the app; {_GUARD}") from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            raise click.ClickException(f"there is no module {name!r} in {os.getcwd()}") from None
+        kind = "" if isinstance(error, ZenzipError) else f"{type(error).__name__}: "
+        raise click.ClickException(f"importing {name}{_where(error)}: {kind}{error}") from None
+    finally:
+        _lifecycle.instead_of_starting = None
+
+
+def _where(error: BaseException) -> str:
+    """The innermost line that is the user's own."""
+    libraries = (os.path.dirname(_lifecycle.__file__), os.path.dirname(os.__file__), "<")
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
+            return f" ({Path(frame.filename).name}, line {frame.lineno})"
+    return ""

@@ -1,0 +1,64 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from zenzip import Client, _core, _zones
+
+STORE_HELP = "A path or a postgresql:// URL.  [default: $ZENZIP_STORE, else zenzip.db]"
+
+
+def _open(context: click.Context, _: click.Parameter, store: str | None) -> Client:
+    store = context.find_root().params.get("store") if store is None else store
+    return context.with_resource(Client(store, create=False))
+
+
+def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    return None if text is None else _core.seconds(option.opts[0], text)
+
+
+store_option = click.option(
+    "--store", "-s", "client", metavar="STORE", callback=_open, help=STORE_HELP
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+timeout_option = click.option(
+    "--timeout",
+    metavar="DURATION",
+    callback=_seconds,
+    help="Wait this long at most, even if no process is live yet. Implies --wait.",
+)
+
+
+def limit_option(default: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option(
+        "--limit",
+        "-n",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help=f"Show N at most.  [default: {default}; with --json, all]",
+    )
+
+
+def read_time(text: str, zone: str) -> datetime:
+    """An instant from ISO 8601 text. Without an offset, it is a wall-clock time in `zone`."""
+    if text == "now":
+        return datetime.now(UTC)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.UsageError(
+            f"{text!r} is not a time; write one such as 2027-03-01, 2027-03-01T09:30, "
+            "2027-03-01T09:30+01:00 or now"
+        ) from None
+    if moment.tzinfo is not None:
+        return moment
+    first, second = (moment.replace(tzinfo=_zones.tzinfo(zone), fold=fold) for fold in (0, 1))
+    if first.utcoffset() == second.utcoffset():
+        return first
+    fault = "happens twice" if first.timestamp() < second.timestamp() else "does not exist"
+    raise click.UsageError(
+        f"{text} {fault} in {zone}, as the clocks change; give an offset, as in {first.isoformat()}"
+    )

@@ -1,0 +1,116 @@
+"""Writes to the terminal. Whatever it is given stays text."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import cache
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from zenzip._report import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+_GAP = "  "
+_NARROWEST = 18
+_COLORS = {
+    **dict.fromkeys(["ok", "succeeded"], "green"),
+    **dict.fromkeys(["error", "failed", "failing", "stuck"], "red"),
+    **dict.fromkeys(["warning", "missed", "skipped", "paused", "dormant"], "yellow"),
+    **dict.fromkeys(["running", "pending"], "cyan"),
+}
+
+
+class Row(NamedTuple):
+    cells: Sequence[str]
+    note: str = ""
+    """Shown under the cells, across the whole width."""
+
+
+@cache
+def console() -> Console:
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def say(text: str = "") -> None:
+    click.echo(printable(text))
+
+
+def remark(kind: str, text: str) -> None:
+    """Goes to standard error, so that it never mixes with JSON."""
+    label = click.style(f"{kind}:", fg=_COLORS.get(kind), bold=True)
+    click.echo(f"{label} {printable(text)}", err=True)
+
+
+def table(headings: Sequence[str], rows: Sequence[Row], *, headed: bool = True) -> None:
+    """Wraps cells to fit the terminal, and cuts none. Rich's own table has no row-wide notes."""
+    from rich.text import Text
+
+    terminal = console()
+    rows = [Row(headings), *rows] if headed else rows
+    cells = [[Text(printable(cell).expandtabs()) for cell in row.cells] for row in rows]
+    natural = [max(cell.cell_len for cell in column) or 1 for column in zip(*cells, strict=True)]
+    widths = _fit(natural, terminal.width - len(_GAP) * (len(headings) - 1))
+    lines = []
+    for index, (row, texts) in enumerate(zip(rows, cells, strict=True)):
+        for heading, text in zip(headings, texts, strict=True):
+            if headed and index == 0:
+                text.stylize("bold")
+            elif heading == "STATE":
+                text.stylize(_COLORS.get(text.plain.partition(",")[0], ""))
+        wrapped = [
+            [text] if text.cell_len <= width else text.wrap(terminal, width, overflow="fold")
+            for text, width in zip(texts, widths, strict=True)
+        ]
+        for parts in zip_longest(*wrapped, fillvalue=Text()):
+            line = Text()
+            for part, width in zip(parts, widths, strict=True):
+                line.append(part).append(" " * (width - part.cell_len) + _GAP)
+            lines.append(line)
+        if row.note:
+            note = Text(printable(row.note).expandtabs(), "dim")
+            note.truncate(3 * terminal.width, overflow="ellipsis")
+            lines += [Text(_GAP) + it for it in note.wrap(terminal, terminal.width - len(_GAP))]
+    for line in lines:
+        line.rstrip()
+    terminal.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def _fit(widths: list[int], room: int) -> list[int]:
+    """The last column gives way first, since the others hold what people copy."""
+    widths[-1] = min(widths[-1], max(room - sum(widths[:-1]), _NARROWEST))
+    while sum(widths) > room and max(widths) > 2:
+        widths[widths.index(max(widths))] -= 1
+    return widths
+
+
+def json_array(records: Iterable[object]) -> None:
+    """One record a line, written as they come. Nothing is written if the first one fails."""
+    separator = "[\n  "
+    for record in records:
+        sys.stdout.write(separator + as_json(record))
+        separator = ",\n  "
+    click.echo("[]" if separator.startswith("[") else "\n]")
+
+
+def as_json(value: object) -> str:
+    import json
+
+    return json.dumps(value, default=_plain)
+
+
+def _plain(value: Any) -> object:
+    from dataclasses import fields
+
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return {field.name: getattr(value, field.name) for field in fields(value)}

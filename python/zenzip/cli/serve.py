@@ -1,0 +1,95 @@
+"""Runs an app in the foreground, and says what it does."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import cast
+
+from zenzip import App, NotStartedError, Tick, ZenzipError, _core
+from zenzip._report import printable
+from zenzip.cli import output, tables, wording
+
+_LISTED = 50
+log = logging.getLogger("zenzip.runs")
+
+
+def serve(app: App) -> None:
+    """Prints what `app` will run and when, logs each run, and drains on SIGINT or SIGTERM."""
+    names = [declaration.name for declaration in app.check()]
+    show_logs()
+    if logging.getLogger("zenzip").level == logging.NOTSET:
+        logging.getLogger("zenzip").setLevel(logging.INFO)
+    # A lambda cannot be imported, so it stays in this process when a run is isolated.
+    app.wrap(lambda tick: _logged(tick))
+
+    # Starting the app here would leave a moment in which a signal kills it undrained.
+    ended = threading.Event()
+    announcer = threading.Thread(target=_announce, args=[app, names, ended], name="zenzip-announce")
+    announcer.start()
+    try:
+        app.run_forever()
+    finally:
+        ended.set()
+        announcer.join()
+    log.info("stopped")
+
+
+def show_logs() -> None:
+    """Sends logs to standard error, unless the program has sent them somewhere itself."""
+    if not log.hasHandlers():
+        handler = logging.StreamHandler()
+        handler.setFormatter(
+            _Printable("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+        )
+        logging.root.addHandler(handler)
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def _announce(app: App, names: list[str], ended: threading.Event) -> None:
+    while app._runtime is None:
+        if ended.wait(0.002):
+            return
+    try:
+        # A stop calls its listeners more than once.
+        app._running().on_stop.append(cache(_note_stop))
+        statuses = [app.status(name) for name in names[:_LISTED]]
+    except NotStartedError:
+        return
+    except ZenzipError as error:
+        return log.warning("cannot list the schedules: %s", error)
+    output.say(f"Running {wording.counted(len(names), 'schedule')} from {app.store}\n")
+    if statuses:
+        tables.schedules(statuses, [wording.last_line(it.last_error) for it in statuses])
+    if len(names) > _LISTED:
+        output.say(f"and {len(names) - _LISTED:,} more; see zenzip status")
+    if handlers := ", ".join(app._catalog.named):
+        output.say(f"Schedules added for these handlers run too: {handlers}")
+    output.say("\nPress Ctrl-C to stop.")
+
+
+def _note_stop() -> None:
+    log.info("stopping once running jobs finish; a second signal aborts them")
+
+
+@contextmanager
+def _logged(tick: Tick) -> Iterator[None]:
+    """The scheduler logs failures itself, with their tracebacks."""
+    subject, began = f"{tick.schedule}: run {tick.run_id}", time.monotonic()
+    log.info("%s started (%s, attempt %d)", subject, tick.cause, tick.attempt)
+    ending = "raised"
+    try:
+        yield
+        ending = "finished"
+    finally:
+        # Asking `tick.signal` would count as the handler having seen the abort.
+        if reason := cast(_core.Attempt, tick._attempt).reason:
+            ending = f"was told to stop ({reason}) and ended"
+        if ending != "raised":
+            log.info("%s %s in %s", subject, ending, wording.span(time.monotonic() - began))

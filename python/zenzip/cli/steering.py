@@ -1,0 +1,86 @@
+"""Commands that change one schedule or run: trigger, pause, resume and cancel."""
+
+import math
+import time
+from contextlib import suppress
+
+import click
+
+from zenzip import Client, Run
+from zenzip.cli import output, wording
+from zenzip.cli.options import json_option, store_option, timeout_option
+
+_LOOK_FOR_RETRIES_EVERY = 0.5
+
+
+@click.command()
+@click.argument("name")
+@click.option("--wait", "-w", is_flag=True, help="Wait, and exit with 1 unless it succeeds.")
+@timeout_option
+@json_option
+@store_option
+def trigger(client: Client, name: str, wait: bool, timeout: float | None, as_json: bool) -> int:
+    """Start one run now. The next fire stays as it is."""
+    is_served = client.status(name).active
+    run = client.trigger(name)
+    if not as_json:
+        output.say(f"Queued run {run.id} of {name}.")
+    if not is_served:
+        output.remark("warning", wording.nobody_runs(name))
+    if timeout is not None or (wait and is_served):
+        run = _wait(client, run, math.inf if timeout is None else timeout)
+
+    if as_json:
+        output.json_array([run])
+    elif run.finished:
+        after = f" after {wording.took(run)}" if run.started_at else ""
+        output.say(f"Run {run.id} {run.state}{after}.")
+        if run.state == "failed" and run.error:
+            output.say(wording.last_line(run.error))
+    return int((wait or timeout is not None) and run.state != "succeeded")
+
+
+def _wait(client: Client, run: Run, timeout: float) -> Run:
+    """Reports failed attempts on the way, since a retry may be long in coming."""
+    deadline, reported = time.monotonic() + timeout, 0
+    while not run.finished:
+        if (left := deadline - time.monotonic()) <= 0:
+            output.remark("error", f"run {run.id} is still {run.state}; it has not been cancelled")
+            break
+        if run.state == "pending" and run.error and run.attempt != reported:
+            reported = run.attempt
+            output.remark("warning", f"waiting for a retry after {wording.last_line(run.error)}")
+        with suppress(TimeoutError):
+            return run.wait(min(left, _LOOK_FOR_RETRIES_EVERY))
+        run = client.run(run.id)
+    return run
+
+
+@click.command()
+@click.argument("name")
+@store_option
+def pause(client: Client, name: str) -> None:
+    """Hold a schedule's ticks, pending runs and retries."""
+    client.pause(name)
+    output.say(f"Paused {name}.")
+
+
+@click.command()
+@click.argument("name")
+@store_option
+def resume(client: Client, name: str) -> None:
+    """Continue a paused schedule from now, without catching up."""
+    client.resume(name)
+    fire = client.status(name).next_fire
+    output.say(f"Resumed {name}." + (f" Next fire: {wording.relative(fire)}." if fire else ""))
+
+
+@click.command()
+@click.argument("run_id")
+@store_option
+def cancel(client: Client, run_id: str) -> None:
+    """End a pending run, or abort a running one."""
+    run = client.run(run_id)
+    if not client.cancel(run_id):
+        raise click.ClickException(wording.too_late_to_cancel(run))
+    output.say(wording.cancelled(run))

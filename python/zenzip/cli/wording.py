@@ -1,0 +1,115 @@
+"""How the command line and the dashboard say things."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from zenzip import Run, Status
+
+_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{'' if count == 1 else plural}"
+
+
+def span(seconds: float) -> str:
+    """Its two largest units, such as "3h 20m"."""
+    if seconds < 0.001:
+        return "<1ms"
+    if seconds < 1:
+        return f"{int(seconds * 1000)}ms"
+    if seconds < 10:
+        return f"{round(seconds, 1):g}s"
+    parts: list[str] = []
+    for label, size in _UNITS:
+        count, seconds = divmod(seconds, size)
+        if count or parts:
+            parts.append(f"{count:.0f}{label}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
+def relative(moment: datetime | None) -> str:
+    """Such as "in 5m" or "2d 3h ago"."""
+    if moment is None:
+        return "-"
+    ahead = moment.timestamp() - time.time()
+    distance = round(abs(ahead))
+    if distance == 0:
+        return "now"
+    step = 1 if distance < 60 else 60 if distance < 10 * 86_400 else 86_400
+    length = span(round(distance / step) * step)
+    return f"in {length}" if ahead > 0 else f"{length} ago"
+
+
+def absolute(moment: datetime) -> str:
+    return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+def last_line(error: str | None) -> str:
+    """The line of a traceback that says what happened. An exception group ends in a ruled line."""
+    lines = (line.strip().removeprefix("| ") for line in reversed((error or "").split("\n")))
+    return next((line for line in lines if line.strip("+-")), "")
+
+
+def timing(description: str, timezone: str) -> str:
+    return description if timezone == "UTC" else f"{description} ({timezone})"
+
+
+def conditions(status: Status) -> list[str]:
+    """Every word that applies to a schedule, worst first."""
+    applies = {
+        "stuck": status.stuck,
+        "failing": status.failures,
+        "paused": status.paused,
+        "dormant": not status.active,
+        "running": status.running and not status.stuck,
+        "pending": status.pending and not status.running,
+    }
+    otherwise = "ok" if status.last_finished else "new"
+    return [word for word, holds in applies.items() if holds] or [otherwise]
+
+
+def seconds_taken(run: Run) -> float | None:
+    """Of its last attempt, or so far."""
+    if run.started_at is None or run.state == "pending":
+        return None
+    ended = run.finished_at.timestamp() if run.finished_at else time.time()
+    return max(ended - run.started_at.timestamp(), 0)
+
+
+def took(run: Run) -> str:
+    seconds = seconds_taken(run)
+    return "-" if seconds is None else span(seconds)
+
+
+def reason(run: Run) -> str:
+    """Why it failed or did not run, in one line."""
+    line = last_line(run.error)
+    if run.state in ("skipped", "missed"):
+        return f"{run.state} {counted(run.count, 'tick')}: {line}"
+    return line
+
+
+def origin(run: Run) -> str:
+    return run.cause + (f", attempt {run.attempt}" if run.attempt > 1 else "")
+
+
+def nobody_runs(name: str) -> str:
+    return f"no live process can run {name!r}; what is queued waits until one starts"
+
+
+def cancelled(run: Run) -> str:
+    """`run` is as it was before the cancel."""
+    if run.state == "running":
+        return f"Asked run {run.id} of {run.schedule} to stop."
+    return f"Cancelled run {run.id} of {run.schedule}."
+
+
+def too_late_to_cancel(run: Run) -> str:
+    return f"run {run.id} of {run.schedule!r} has already finished"

@@ -1,0 +1,45 @@
+"""What is wrong, for the top of the overview."""
+
+import time
+from typing import NamedTuple
+
+from zenzip import Client, Summary
+from zenzip.cli import wording
+
+_SHOWN = 6
+_DAY = 86_400
+
+
+class Concern(NamedTuple):
+    kind: str
+    schedule: str | None
+    text: str
+
+
+class Concerns(NamedTuple):
+    shown: list[Concern]
+    has_more: bool
+
+
+def gather(client: Client, summary: Summary) -> Concerns:
+    """Health waits for several failures. A person wants to hear of the first, and of misses."""
+    problems = client.health().problems
+    found = [Concern(it.kind, None, it) for it in problems if it.kind == "no_process"]
+    if summary.failing:
+        for status in client.status(troubled=True, limit=_SHOWN + 1):
+            text = wording.last_line(status.last_error)
+            found.append(Concern(wording.conditions(status)[0], status.name, text))
+    told = {(it.kind, it.schedule) for it in found}
+    for problem in problems:
+        if (problem.kind, problem.schedule) not in told:
+            text = problem.removeprefix(f"schedule {problem.schedule!r} ")
+            found.append(Concern(problem.kind, problem.schedule, text))
+
+    named = {it.schedule for it in found}
+    for run in client.history(state="missed", limit=2 * _SHOWN):
+        noticed = run.finished_at or run.scheduled_at
+        if run.schedule not in named and time.time() - noticed.timestamp() < _DAY:
+            named.add(run.schedule)
+            text = f"{wording.relative(run.scheduled_at)}, {wording.reason(run)}"
+            found.append(Concern("missed", run.schedule, text))
+    return Concerns(found[:_SHOWN], len(found) > _SHOWN)
