@@ -177,7 +177,7 @@ impl Attempts {
         while !self.generation.is_inherited() {
             match self.hub.take_for_thread(arrival) {
                 Some(attempt) => return Some(Attempt::new(attempt, &self.hub)),
-                None if py.detach(|| self.hub.pool.sleep()) => arrival = Arrival::Searching,
+                None if py.detach(|| self.hub.sleep_for_thread()) => arrival = Arrival::Searching,
                 None => break,
             }
         }

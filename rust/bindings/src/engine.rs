@@ -143,8 +143,7 @@ impl Engine {
 
     /// Blocks until there are some. `None` means that the engine has ended.
     fn next_errands(&self, py: Python<'_>) -> Option<Vec<(&'static str, Key)>> {
-        let errands =
-            py.detach(|| self.hub().errands.wait(None).then(|| self.hub().errands.take()))?;
+        let errands = py.detach(|| self.hub().next_errands())?;
         let spell = |errand| match errand {
             Errand::StartThread => ("start_thread", Key::default()),
             Errand::WakeLoop => ("wake_loop", Key::default()),

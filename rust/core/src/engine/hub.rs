@@ -3,7 +3,7 @@
 //! The engine only ever leaves things here, so it never waits for the GIL.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
 use super::attempt::{Attempt, Ending, Key, Reason};
 use super::channel::Channel;
@@ -17,6 +17,9 @@ use crate::time::{Span, Time};
 
 /// How many attempts may wait for the event loop to start them.
 pub(super) const LOOP_ROOM: usize = 1_024;
+/// An idle engine commits a fire this long before it is due, so that at the due instant only the
+/// handler's thread is left to wake.
+pub(super) const LEAD: Span = Span::MILLISECOND;
 /// A logger that has hung must not cost unbounded memory.
 const MOST_LOGS_WAITING: usize = 10_000;
 
@@ -52,6 +55,8 @@ pub struct Hub {
     pub(super) for_loop: Channel<Arc<Attempt>>,
     /// Attempts that occupy a thread or are queued for one.
     on_threads: AtomicUsize,
+    /// No attempt starts before then.
+    opens_at: AtomicI64,
 }
 
 impl Hub {
@@ -64,6 +69,7 @@ impl Hub {
             inbox: Channel::default(),
             for_loop: Channel::default(),
             on_threads: AtomicUsize::new(0),
+            opens_at: AtomicI64::new(i64::MIN),
         }
     }
 
@@ -88,6 +94,26 @@ impl Hub {
         self.on_threads.load(SeqCst)
     }
 
+    /// How long attempts that were claimed ahead of time must still wait. Longer than the lead
+    /// would mean that the clock has been set back since.
+    pub fn opens_in(&self, now: Time) -> Option<Span> {
+        Some(Time(self.opens_at.load(SeqCst)) - now)
+            .filter(|wait| Span::ZERO < *wait && *wait <= LEAD)
+    }
+
+    /// Blocks until attempts may start, and returns the time.
+    fn await_opening(&self) -> Time {
+        let now = self.clock.now();
+        let Some(wait) = self.opens_in(now) else { return now };
+        crate::os::sharpen_timers();
+        std::thread::sleep((wait + Span::MICROSECOND).to_std());
+        self.clock.now()
+    }
+
+    pub(super) fn open_at(&self, at: Time) {
+        self.opens_at.store(at.0, SeqCst);
+    }
+
     pub(super) fn dispatch(&self, attempts: Vec<Arc<Attempt>>) {
         let (threaded, looped): (Vec<_>, Vec<_>) =
             attempts.into_iter().partition(|it| it.kind == Kind::Thread);
@@ -102,7 +128,7 @@ impl Hub {
         }
     }
 
-    /// Starts the next attempt for a thread. With `None`, the thread must call `pool.sleep`.
+    /// Starts the next attempt for a thread. With `None`, the thread must call `sleep_for_thread`.
     pub fn take_for_thread(&self, mut arrival: Arrival) -> Option<Arc<Attempt>> {
         loop {
             let taken = self.pool.take(arrival);
@@ -114,6 +140,22 @@ impl Hub {
                 attempt => return attempt,
             }
         }
+    }
+
+    /// Returns false when the thread should end.
+    pub fn sleep_for_thread(&self) -> bool {
+        let goes_on = self.pool.sleep();
+        self.await_opening();
+        goes_on
+    }
+
+    /// Blocks until there are errands. `None` means that the engine has ended.
+    pub fn next_errands(&self) -> Option<Vec<Errand>> {
+        let errands = self.errands.wait(None).then(|| self.errands.take())?;
+        if errands.contains(&Errand::WakeLoop) {
+            self.await_opening();
+        }
+        Some(errands)
     }
 
     pub fn take_for_loop(&self) -> Vec<Arc<Attempt>> {
@@ -129,7 +171,7 @@ impl Hub {
     fn start(&self, attempt: &Arc<Attempt>) -> bool {
         match attempt.reason() {
             Some(_) => self.finish(attempt, Ending::NeverCalled),
-            None => attempt.start(self.clock.now()),
+            None => attempt.start(self.await_opening()),
         }
         !attempt.is_finished()
     }

@@ -297,7 +297,7 @@ impl Engine {
     /// Corrects one batch of the jobs that were planned by a wrong clock or by older zone rules.
     fn review(&mut self) -> Result<()> {
         let lead = self.schedule_lead();
-        if lead + Span::millis(20) < std::mem::replace(&mut self.bearings.schedule_lead, lead) {
+        if lead + plan::SET_BACK < std::mem::replace(&mut self.bearings.schedule_lead, lead) {
             self.doubtful = None;
         }
         let ids = match &mut self.doubtful {
@@ -391,7 +391,7 @@ impl Engine {
         let event = self
             .next_event()
             .filter(|at| *at <= now || !clock.is_manual())
-            .map(|at| steady + (at - now));
+            .map(|at| steady + (at - now) - self.lead());
         let drain = if let Phase::Draining { abort_at, .. } = self.phase { abort_at } else { None };
         let poll = self.outage.retry_at().unwrap_or(self.bearings.next_poll);
         let deadlines = [event, drain, self.pace.deadline(steady)];

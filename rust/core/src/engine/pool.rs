@@ -78,7 +78,7 @@ impl Pool {
     }
 
     /// Returns false when the thread should end.
-    pub fn sleep(&self) -> bool {
+    pub(super) fn sleep(&self) -> bool {
         let woken =
             self.bell.wait_while(lock(&self.state), |state| state.wake_ups == 0 && !state.closed);
         woken.is_ok_and(|mut state| {

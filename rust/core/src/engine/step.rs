@@ -84,7 +84,11 @@ impl Step<'_> {
         self.settle(ledger)?;
         if let Some(horizon) = self.horizon.filter(|_| !self.done.struck_off) {
             let horizon = horizon.min(ledger.cx.now);
-            let mut groups = Groups { limits: &self.settings.limits, free: BTreeMap::new() };
+            let mut groups = Groups {
+                limits: &self.settings.limits,
+                free: BTreeMap::new(),
+                ungrouped: usize::MAX,
+            };
             self.load(ledger, horizon, &mut groups)?;
             let ready = self.fire(ledger, horizon);
             self.claim(ledger, ready, horizon, &mut groups)?;
@@ -231,13 +235,16 @@ impl Step<'_> {
 struct Groups<'a> {
     limits: &'a BTreeMap<String, u32>,
     free: BTreeMap<String, usize>,
+    ungrouped: usize,
 }
 
 impl Groups<'_> {
     fn free(&mut self, ledger: &mut Ledger<'_>, group: &str) -> Result<&mut usize> {
+        if group.is_empty() {
+            return Ok(&mut self.ungrouped);
+        }
         if !self.free.contains_key(group) {
             let free = match self.limits.get(group) {
-                _ if group.is_empty() => usize::MAX,
                 Some(limit) if ledger.txn.lock(&format!("group {group}"), false)? => {
                     let freed_now =
                         ledger.entries.iter().filter(|entry| entry.job.definition.group() == group);

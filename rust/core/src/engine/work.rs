@@ -1,7 +1,7 @@
 //! Around the step: whether there is work, how much to take, and what follows from the commit.
 
 use super::attempt::{Ending, Key};
-use super::hub::LOOP_ROOM;
+use super::hub::{LEAD, LOOP_ROOM};
 use super::step::{Done, Room, Step};
 use super::{Engine, Phase};
 use crate::error::{Error, Result};
@@ -117,8 +117,16 @@ impl Engine {
                 .any(|queue| queue.ready <= cutoff && room.of(queue.kind) == 0)
     }
 
+    /// How early to fire. With handlers at work it is not at all, as one may end just in time.
+    pub(super) fn lead(&self) -> Span {
+        let is_idle = self.held.is_empty() && self.reports.is_empty() && self.sweeps.is_empty();
+        if is_idle && !self.hub.clock.is_manual() { LEAD } else { Span::ZERO }
+    }
+
     pub(super) fn work(&mut self) -> Result<()> {
         let now = self.hub.clock.now();
+        let ahead = self.next_work().filter(|at| now < *at && *at <= now + self.lead());
+        let now = ahead.unwrap_or(now);
         if self.reports.is_empty()
             && self.timed_out.is_empty()
             && self.next_work().is_none_or(|at| at > now)
@@ -137,7 +145,15 @@ impl Engine {
             room: self.room(),
             done: Done::default(),
         };
-        let result = self.session.with(Access::Write, |ledger| step.run(ledger));
+        let result = self.session.with(Access::Write, |ledger| {
+            if let Some(due) =
+                ahead.filter(|due| (ledger.cx.now..=ledger.cx.now + LEAD).contains(due))
+            {
+                self.hub.open_at(due);
+                ledger.cx.now = due;
+            }
+            step.run(ledger)
+        });
         let done = step.done;
         match &result {
             Ok(()) => self.follow_up(done, now),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::find::{AILING, FAILING, ON_A_STREAK, PAUSED, STREAK};
 use super::{Entry, Keys, Ledger, backlog, history, totals};
 use crate::error::Result;
-use crate::job::Job;
+use crate::job::{Job, State};
 use crate::policy::{Level, Log, claim};
 use crate::run::JobId;
 use crate::store::{Param, Verb, Write};
@@ -72,7 +72,7 @@ impl Ledger<'_> {
         let mut news_for_others = false;
         for entry in self.entries.iter().filter(|entry| !is_gone(&entry.job)) {
             let start = states.len();
-            states = postcard::to_extend(&entry.job.state, states).expect("state is plain data");
+            encode(&entry.job.state, &mut states);
             let keys = keys_of(entry);
             let change = match &entry.loaded {
                 None => Change::New,
@@ -127,6 +127,14 @@ impl Ledger<'_> {
             )?;
         }
         Ok(())
+    }
+}
+
+/// Appends it. Most states are small, and filling a slice is much quicker than growing a vector.
+fn encode(state: &State, out: &mut Vec<u8>) {
+    match postcard::to_slice(state, &mut [0; 256]) {
+        Ok(bytes) => out.extend_from_slice(bytes),
+        Err(_) => out.extend(postcard::to_stdvec(state).expect("state is plain data")),
     }
 }
 

@@ -6,6 +6,9 @@ use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, jitter};
 
+/// A clock that falls back by less than this has only wobbled.
+pub const SET_BACK: Span = Span::millis(20);
+
 /// Draws the jitter of `tick`, leaving out the part of its window that is before `not_before`.
 pub(super) fn draw(job: &Job, tick: Time, not_before: Time, cx: &mut Context) -> Plan {
     let (timing, options) = (&job.definition.timing, &job.definition.options);
@@ -92,7 +95,9 @@ pub fn review_waits(job: &mut Job, now: Time) {
             Lane::Backfill => now.max(run.scheduled_at),
             Lane::Ticks | Lane::Manual => now,
         };
-        run.ready_at = run.ready_at.min(latest);
+        if run.ready_at > latest + SET_BACK {
+            run.ready_at = latest;
+        }
     }
 }
 

@@ -74,6 +74,10 @@ impl Process {
         if self.is_gone() {
             return;
         }
+        if let Some(wait) = hub.opens_in(hub.clock.now()) {
+            self.wakes = self.wakes.min(now + wait);
+            return;
+        }
 
         let busy =
             self.handlers.iter().filter(|handler| handler.attempt.kind == Kind::Thread).count();

@@ -6,10 +6,10 @@ use rusqlite::{Connection, Statement};
 
 use super::Failure;
 use crate::error::{Error, Result};
-use crate::store::{Param, Query, Row, Txn, Write};
+use crate::store::{Param, Query, Row, Txn, Verb, Write};
 
-/// The SQL of each write, by the address of its description.
-pub type Spellings = HashMap<usize, String>;
+/// The SQL of each write, by the address of its description and its number of rows.
+pub type Spellings = HashMap<(usize, usize), String>;
 
 pub struct Transaction<'a> {
     pub connection: &'a Connection,
@@ -31,6 +31,35 @@ fn bind(statement: &mut Statement<'_>, params: &[Param<'_>]) -> rusqlite::Result
         statement.raw_bind_parameter(position + 1, value)?;
     }
     Ok(())
+}
+
+impl Transaction<'_> {
+    fn write_rows(
+        &mut self,
+        write: &'static Write,
+        together: usize,
+        values: &[Param<'_>],
+    ) -> rusqlite::Result<()> {
+        if values.is_empty() {
+            return Ok(());
+        }
+        let sql = self
+            .spellings
+            .entry((std::ptr::from_ref(write) as usize, together))
+            .or_insert_with(|| {
+                let row = format!("({})", vec!["?"; write.width()].join(", "));
+                let rows = format!("VALUES {}", vec![row; together].join(", "));
+                // Any error ends the transaction, so no statement needs a journal to undo itself.
+                (write.sql(|position| format!("?{}", position + 1), &rows, |_| String::new()))
+                    .replacen("UPDATE cron_", "UPDATE OR FAIL cron_", 1)
+                    .replacen("INSERT INTO", "INSERT OR FAIL INTO", 1)
+            });
+        let mut statement = self.connection.prepare_cached(sql)?;
+        values.chunks(together * write.width()).try_for_each(|rows| {
+            bind(&mut statement, rows)?;
+            statement.raw_execute().map(drop)
+        })
+    }
 }
 
 impl Txn for Transaction<'_> {
@@ -60,25 +89,12 @@ impl Txn for Transaction<'_> {
     }
 
     fn write(&mut self, write: &'static Write, values: &[Param<'_>]) -> Result<()> {
-        if values.is_empty() {
-            return Ok(());
-        }
-        let sql = self.spellings.entry(std::ptr::from_ref(write) as usize).or_insert_with(|| {
-            let value = |position: usize| format!("?{}", position + 1);
-            let row = (0..write.width()).map(value).collect::<Vec<_>>().join(", ");
-            // Any error ends the transaction, so no statement needs a journal to undo itself.
-            (write.sql(value, &format!("VALUES ({row})"), |_| String::new()))
-                .replacen("UPDATE cron_", "UPDATE OR FAIL cron_", 1)
-                .replacen("INSERT INTO", "INSERT OR FAIL INTO", 1)
-        });
-        let run = || {
-            let mut statement = self.connection.prepare_cached(sql)?;
-            values.chunks(write.width()).try_for_each(|row| {
-                bind(&mut statement, row)?;
-                statement.raw_execute().map(drop)
-            })
-        };
-        run().map_err(|error| Failure::from(error).explain(self.label))
+        // Rows inserted by one statement share its set-up, and its place in the tree.
+        let together = if matches!(write.verb, Verb::Update | Verb::Delete) { 1 } else { 32 };
+        let (many, rest) =
+            values.split_at(values.len() - values.len() % (together * write.width()));
+        (self.write_rows(write, together, many).and_then(|()| self.write_rows(write, 1, rest)))
+            .map_err(|error| Failure::from(error).explain(self.label))
     }
 
     fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {

@@ -1,5 +1,6 @@
 //! Cron in a time zone, with the clock-change rule.
 
+mod dates;
 mod describe;
 pub(crate) mod field;
 mod pattern;
@@ -51,7 +52,9 @@ impl Cron {
         let civil = zone.civil(after);
         let found = self.search(civil, after, zone)?;
         // From the first pass of a repeated hour, civil times already passed come round again.
+        let may_cross_a_change = found - after > DAY || zone.offset(found) != civil - after;
         if !self.fixed
+            && may_cross_a_change
             && let Resolved::Repeated { first, second } = zone.resolve(civil)
             && first == after
         {

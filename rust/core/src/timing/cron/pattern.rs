@@ -1,48 +1,33 @@
 //! The civil times that an expression matches. No zone is involved.
 
-use chrono::{Datelike, NaiveDate};
+use std::sync::Arc;
 
+use super::dates::{CYCLE, CYCLE_START, Dates};
 use super::field::members;
 use super::syntax::Fields;
 use crate::error::Checked;
 use crate::time::Time;
 use crate::timing::zone::DAY;
 
-/// Weekdays and leap years repeat in this many days, within a century.
-const CALENDAR_CYCLE: i64 = 28 * 365 + 7;
-/// 2001-01-01, where such a cycle starts.
-const CYCLE_START: i64 = 11_323;
-
-/// croner decides the dates, where the subtle rules are. Times of day are three bit sets, which
-/// can be searched and counted without stepping through them.
+/// Times of day are three bit sets, which can be searched and counted without stepping.
 #[derive(Debug)]
 pub struct Pattern {
     seconds: u64,
     minutes: u64,
     hours: u64,
     /// `None` for every day.
-    dates: Option<Box<croner::CronPattern>>,
+    dates: Option<Arc<Dates>>,
 }
 
 impl Pattern {
     pub fn new(fields: &Fields) -> Checked<Pattern> {
-        let dates = match fields.canonical_dates().as_str() {
-            "* * *" => None,
-            dates => {
-                let cron = format!("* * * {dates}").parse::<croner::Cron>();
-                Some(Box::new(cron.map_err(|error| error.to_string())?.pattern))
-            }
-        };
-        let pattern = Pattern {
+        let dates = Some(fields.canonical_dates()).filter(|dates| dates != "* * *");
+        Ok(Pattern {
             seconds: fields.second.bits,
             minutes: fields.minute.bits,
             hours: fields.hour.bits,
-            dates,
-        };
-        match pattern.first_day(CYCLE_START, CYCLE_START + CALENDAR_CYCLE) {
-            Some(_) => Ok(pattern),
-            None => Err("it never fires, as no date matches; L is the last day of a month".into()),
-        }
+            dates: dates.map(Dates::shared).transpose()?,
+        })
     }
 
     /// The first match strictly after `civil`.
@@ -72,7 +57,7 @@ impl Pattern {
             shortest = gaps.clone().map(|gap| gap - extent).fold(shortest, i64::min);
             extent += gaps.sum::<i64>();
         }
-        let next = |from| self.first_day(from, CYCLE_START + 2 * CALENDAR_CYCLE);
+        let next = |from| self.first_day(from, CYCLE_START + 2 * CYCLE);
         let mut day = next(CYCLE_START).unwrap_or(CYCLE_START);
         while let Some(later) = next(day + 1).filter(|_| shortest > DAY - extent) {
             shortest = shortest.min((later - day) * DAY - extent);
@@ -83,29 +68,10 @@ impl Pattern {
 
     /// The first matching day in `from..=last`, in days since the epoch.
     fn first_day(&self, from: i64, last: i64) -> Option<i64> {
-        let Some(dates) = &self.dates else { return (from <= last).then_some(from) };
-        let date = NaiveDate::from_epoch_days(i32::try_from(from).ok()?)?;
-        let (mut year, mut month, mut first) = (date.year(), date.month(), date.day());
-        let mut day_zero = from - i64::from(first);
-        while day_zero + i64::from(first) <= last {
-            let length = croner::time::days_in_month(year, month);
-            if dates.month_match(month).unwrap_or(false) {
-                let final_day = i64::from(length).min(last - day_zero) as u32;
-                // The epoch was a Thursday.
-                let shift = (day_zero + 4).rem_euclid(7) as u32;
-                let found = (first..=final_day).find(|day| {
-                    let weekday = croner::Weekday::from_days_from_sunday((shift + day) % 7);
-                    dates.day_match(year, month, *day, weekday).unwrap_or(false)
-                });
-                if let Some(day) = found {
-                    return Some(day_zero + i64::from(day));
-                }
-            }
-            day_zero += i64::from(length);
-            (year, month, first) =
-                if month == 12 { (year + 1, 1, 1) } else { (year, month + 1, 1) };
+        match &self.dates {
+            Some(dates) => dates.first(from, last),
+            None => (from <= last).then_some(from),
         }
-        None
     }
 
     /// The first matching second of a day at or after `time`.

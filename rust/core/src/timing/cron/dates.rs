@@ -1,0 +1,85 @@
+//! The dates that an expression matches. croner decides them, once, for every shape of month.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use chrono::{Datelike, NaiveDate};
+use croner::time::days_in_month;
+use foldhash::HashMap;
+
+use crate::error::Checked;
+
+/// Weekdays and leap years repeat in this many days, within a century.
+pub const CYCLE: i64 = 28 * 365 + 7;
+/// 2001-01-01, where such a cycle starts, in days since the epoch.
+pub const CYCLE_START: i64 = 11_323;
+
+#[derive(Debug)]
+pub struct Dates {
+    months: u16,
+    /// One bit a day, by the month's length from 28 and the weekday of its 1st from Sunday.
+    days: [[u32; 7]; 4],
+}
+
+impl Dates {
+    /// Takes the day, month and weekday fields. Expressions differ mostly in their times.
+    pub fn shared(fields: String) -> Checked<Arc<Dates>> {
+        const REMEMBERED: usize = 1_024;
+        thread_local! {
+            static KNOWN: RefCell<HashMap<String, Arc<Dates>>> = RefCell::default();
+        }
+        KNOWN.with_borrow_mut(|known| {
+            if let Some(dates) = known.get(&fields) {
+                return Ok(dates.clone());
+            }
+            if known.len() >= REMEMBERED {
+                known.clear();
+            }
+            let dates = Arc::new(Dates::new(&fields)?);
+            Ok(known.entry(fields).or_insert(dates).clone())
+        })
+    }
+
+    fn new(fields: &str) -> Checked<Dates> {
+        let cron = format!("* * {fields}").parse::<croner::Cron>();
+        let pattern = cron.map_err(|error| error.to_string())?.pattern;
+        let bits = |last: u32, matches: &dyn Fn(u32) -> bool| {
+            (1..=last).filter(|value| matches(*value)).fold(0_u32, |bits, value| bits | 1 << value)
+        };
+        let days = [(2001, 2), (2004, 2), (2001, 4), (2001, 1)].map(|(year, month)| {
+            std::array::from_fn(|first| {
+                bits(days_in_month(year, month), &|day| {
+                    let weekday =
+                        croner::Weekday::from_days_from_sunday((first as u32 + day - 1) % 7);
+                    pattern.day_match(year, month, day, weekday).unwrap_or(false)
+                })
+            })
+        });
+        let months = bits(12, &|month| pattern.month_match(month).unwrap_or(false)) as u16;
+        let dates = Dates { months, days };
+        match dates.first(CYCLE_START, CYCLE_START + CYCLE) {
+            Some(_) => Ok(dates),
+            None => Err("it never fires, as no date matches; L is the last day of a month".into()),
+        }
+    }
+
+    /// The first match in `from..=last`, in days since the epoch.
+    pub fn first(&self, from: i64, last: i64) -> Option<i64> {
+        let date = NaiveDate::from_epoch_days(i32::try_from(from).ok()?)?;
+        let (mut year, mut month, mut earliest) = (date.year(), date.month(), date.day());
+        let mut day_zero = from - i64::from(earliest);
+        while day_zero < last {
+            let length = days_in_month(year, month);
+            // The epoch was a Thursday.
+            let days = self.days[length as usize - 28][(day_zero + 5).rem_euclid(7) as usize];
+            if self.months >> month & 1 == 1 && days >> earliest != 0 {
+                let day = day_zero + i64::from(earliest + (days >> earliest).trailing_zeros());
+                return (day <= last).then_some(day);
+            }
+            day_zero += i64::from(length);
+            (year, month, earliest) =
+                if month == 12 { (year + 1, 1, 1) } else { (year, month + 1, 1) };
+        }
+        None
+    }
+}
