@@ -1,0 +1,138 @@
+"""The dashboard in a real browser."""
+
+import shutil
+
+import pytest
+
+from support import eventually, states
+from test_dashboard import MARKUP, ODD_NAMES, PAGES, fail
+
+playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+expect = playwright.expect
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or pytest.skip("Chromium is missing (apt install chromium)")
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=path) as it:
+        yield it
+
+
+@pytest.fixture
+def app(apps, sqlite_store):
+    app = apps(sqlite_store, scheduler_tick="10ms")
+    app.schedule("export", "0 9 29 2 *", fail, args={"note": MARKUP})
+    app.schedule("slow", "0 9 29 2 *", lambda tick: tick.signal.wait())
+    app.start()
+    app.trigger("export").wait()
+    return app
+
+
+@pytest.fixture
+def server(app, launch):
+    return launch.python("-m", "zenzip", "dashboard", "--store", app.store, "--port", 0)
+
+
+@pytest.fixture
+def page(browser, server):
+    """It fails the test if a script breaks, or anything is blocked or fetched from elsewhere."""
+    link, faults = eventually(lambda: server.lines)[0], []
+    base = link.partition("?")[0]
+    with browser.new_context(base_url=base) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda it: "Content Security" in it.text and faults.append(it.text))
+        page.on("request", lambda it: it.url.startswith(base) or faults.append(it.url))
+        page.clock.install()
+        page.goto(link)
+        yield page
+    assert faults == []
+
+
+def test_the_token_leaves_the_address_and_the_session_stays(page):
+    assert "token" not in page.url
+    page.reload()
+    expect(page.locator("#concerns")).to_contain_text("disk full")
+
+
+def test_run_cancel_pause_and_resume(page, app):
+    page.get_by_role("button", name="Run now: slow").click()
+    expect(page.get_by_role("status")).to_contain_text("Queued run")
+    page.get_by_role("button", name="Run now: slow").click()
+    expect(page.get_by_role("status")).to_contain_text("already has a run")
+    page.get_by_role("link", name="slow").click()
+    page.get_by_role("button", name="Cancel: run").click()
+    eventually(lambda: states(app, "slow") == ["cancelled"])
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#title")).to_contain_text("paused")
+    page.get_by_role("button", name="Resume").click()
+    eventually(lambda: not app.status("slow").paused)
+
+
+def test_it_works_by_keyboard(page, app):
+    page.keyboard.press("/")
+    page.keyboard.type("slo")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("#schedules tbody tr")).to_have_count(1)
+    for key in ["/", *["Tab"] * 5, "Enter"]:
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="Resume: slow")).to_be_focused()
+    assert app.status("slow").paused
+
+
+def test_a_refresh_keeps_typing_focus_and_open_tracebacks(page, app):
+    page.get_by_role("searchbox").fill("half a wor")
+    app.pause("slow")
+    page.clock.fast_forward(3_000)
+    expect(page.locator("#schedule-slow")).to_contain_text("paused")
+    expect(page.get_by_role("searchbox")).to_have_value("half a wor")
+    expect(page.get_by_role("searchbox")).to_be_focused()
+
+    page.goto("runs")
+    page.locator("summary").press("Enter")
+    app.trigger("export").wait()
+    page.clock.fast_forward(3_000)
+    expect(page.locator("details")).to_have_count(2)
+    expect(page.locator("summary").last).to_be_focused()
+    expect(page.locator("pre").last).to_be_visible()
+    expect(page.locator("pre").first).to_be_hidden()
+
+
+def test_it_says_when_it_is_out_of_date(page, server):
+    server.stop()
+    page.clock.fast_forward(3_000)
+    expect(page.get_by_role("alert")).to_contain_text("out of date")
+
+
+def test_names_args_and_errors_stay_text(page, app):
+    for name in ODD_NAMES:
+        app.schedule(name, "0 9 29 2 *", print)
+        page.goto("./")
+        page.get_by_role("link", name=name, exact=True).click()
+        expect(page.locator("h1")).to_have_text(name)
+    page.goto("schedule?name=export")
+    expect(page.locator("#error")).to_contain_text(MARKUP)
+    expect(page.locator("#settings")).to_contain_text("<img src=x")
+    expect(page.locator("main img")).to_have_count(0)
+
+
+@pytest.mark.parametrize("width", [320, 820])
+def test_nothing_overflows_a_small_screen(page, app, width):
+    app.schedule(ODD_NAMES[-1], "0 9 29 2 *", fail)
+    app.trigger(ODD_NAMES[-1]).wait()
+    page.set_viewport_size({"width": width, "height": 700})
+    for path in [*PAGES, f"schedule?name={ODD_NAMES[-1]}"]:
+        page.goto(f"./{path}")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, path
+
+
+def test_it_follows_the_colour_scheme(page):
+    def brightness(scheme):
+        page.emulate_media(color_scheme=scheme)
+        return int(
+            page.evaluate("getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
+        )
+
+    assert brightness("dark") < 50 < 200 < brightness("light")
