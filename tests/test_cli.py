@@ -83,6 +83,15 @@ def test_status_fits_80_columns_and_says_what_failed(past):
     assert "Traceback" in details and "2 in a row" in details and "\x1b" not in details
 
 
+def test_a_long_name_stays_whole_at_80_columns(app, clock, store):
+    app.schedule("shop.jobs:clean-old-sessions", "*/15 * * * *", fail, timezone="Europe/Berlin")
+    with app:
+        clock.advance("1h")
+    for command in ["status", "history"]:
+        text = printed(command, "--store", store)
+        assert "shop.jobs:clean-old-sessions" in text and max(map(len, text.splitlines())) <= 80
+
+
 def test_json_has_the_fields_of_the_api(past):
     report, export, _ = json.loads(printed("--store", past, "status", "--json"))
     assert list(report) == [field.name for field in fields(zenzip.Status)]

@@ -2,7 +2,6 @@
 
 import html
 import re
-import signal
 import socket
 import threading
 from contextlib import ExitStack
@@ -91,6 +90,19 @@ def test_what_is_wrong_comes_first(shop, mount):
     assert "disk full" in web.get("").text.partition('id="totals"')[0]
     shop.stop()
     assert "no live process" in web.get("").text.partition('id="totals"')[0]
+
+
+def test_many_failures_do_not_hide_other_trouble(app, client, clock, mount):
+    for number in range(8):
+        app.schedule(f"bad-{number}", {"every": "1h"}, fail)
+    app.handler("work", print)
+    app.start()
+    client.add("grouped", "@daily", handler="work", group="unlimited")
+    app.trigger("grouped")
+    clock.advance("1h")
+    concerns = mount().get("").text.partition('id="totals"')[0]
+    assert concerns.count("disk full") == 4
+    assert "has no limit" in concerns and "There is more" in concerns
 
 
 def test_a_missed_tick_needs_attention(app, clock, mount):
@@ -196,8 +208,7 @@ def test_the_command_shows_nothing_without_its_token(shop, store, launch):
         assert "export" in web.get(link).text
         assert "export" in web.get("timeline").text
         assert "cannot listen" in complaint("dashboard", "-s", store, "-p", web.base_url.port)
-    program.signal(signal.SIGINT)
-    assert (program.wait(), program.stderr) == (0, "")
+    assert (program.stop(), program.stderr) == (0, "")
 
 
 def test_a_missing_extra_says_what_to_install(launch):

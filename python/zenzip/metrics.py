@@ -89,7 +89,9 @@ def _totals(summary: Summary) -> Iterator[Metric]:
         runs.add_metric([outcome], count)
     yield runs
     yield CounterMetricFamily("zenzip_retries", "Failed attempts due a retry.", summary.retries)
-    yield _histogram("lateness", "From when a run was due until it started.", summary.lateness)
+    yield _histogram(
+        "lateness", "From when a timer run was due until it started.", summary.lateness
+    )
     yield _histogram("duration", "How long attempts took.", summary.duration)
     for name, meaning, value in [
         (

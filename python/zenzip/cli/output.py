@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 _GAP = "  "
-_NARROWEST = 18
+# Columns that wrap well, and how far they narrow before a name or an id has to break.
+_YIELDING = [("TIMING", 20), ("CAUSE", 9), ("STATE", 9), ("TIMING", 12)]
 _COLORS = {
     **dict.fromkeys(["ok", "succeeded"], "green"),
     **dict.fromkeys(["error", "failed", "failing", "stuck"], "red"),
@@ -57,7 +58,7 @@ def table(headings: Sequence[str], rows: Sequence[Row], *, headed: bool = True) 
     rows = [Row(headings), *rows] if headed else rows
     cells = [[Text(printable(cell).expandtabs()) for cell in row.cells] for row in rows]
     natural = [max(cell.cell_len for cell in column) or 1 for column in zip(*cells, strict=True)]
-    widths = _fit(natural, terminal.width - len(_GAP) * (len(headings) - 1))
+    widths = _fit(headings, natural, terminal.width - len(_GAP) * (len(headings) - 1))
     lines = []
     for index, (row, texts) in enumerate(zip(rows, cells, strict=True)):
         for heading, text in zip(headings, texts, strict=True):
@@ -83,9 +84,11 @@ def table(headings: Sequence[str], rows: Sequence[Row], *, headed: bool = True) 
     terminal.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def _fit(widths: list[int], room: int) -> list[int]:
-    """The last column gives way first, since the others hold what people copy."""
-    widths[-1] = min(widths[-1], max(room - sum(widths[:-1]), _NARROWEST))
+def _fit(headings: Sequence[str], widths: list[int], room: int) -> list[int]:
+    for heading, narrowest in _YIELDING:
+        if heading in headings:
+            column, spare = headings.index(heading), room - sum(widths)
+            widths[column] = min(widths[column], max(widths[column] + spare, narrowest))
     while sum(widths) > room and max(widths) > 2:
         widths[widths.index(max(widths))] -= 1
     return widths

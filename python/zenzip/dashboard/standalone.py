@@ -2,6 +2,7 @@
 
 import ipaddress
 import secrets
+import signal
 import socket
 from contextlib import suppress
 
@@ -56,5 +57,7 @@ class Server:
         config = uvicorn.Config(
             self._site, log_level="warning", access_log=False, timeout_graceful_shutdown=2
         )
+        # Uvicorn raises the signal again once it has stopped, and either one is a normal end.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with self._socket, suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([self._socket])
