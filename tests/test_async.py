@@ -180,3 +180,13 @@ def test_a_stray_task_that_exits_does_not_end_the_apps_loop(app):
         assert isinstance(
             eventually(lambda: strays[-1].done() and strays[-1].exception()), SystemExit
         )
+
+
+def test_an_awaitable_handed_to_a_loop_that_then_closes_is_not_lost(app):
+    app.schedule("x", "@yearly", lambda: returned.set() or asyncio.sleep(0))
+    returned = threading.Event()
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        loop.run_until_complete(app.astart())
+        run = app.trigger("x")
+        assert returned.wait(10)
+    assert run.wait(10).state == "succeeded"

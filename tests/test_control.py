@@ -329,3 +329,32 @@ def test_upcoming_processes_and_summary(app, clock):
     assert (process.threads, process.version) == (64, zenzip.__version__)
     assert (summary.schedules, summary.dormant, summary.outcomes["succeeded"]) == (2, 1, 2)
     assert (summary.duration.sum, dict(summary.duration.buckets)[2.5]) == (4, 2)
+
+
+def test_a_backfill_costs_the_timer_no_tick(app, clock):
+    app.schedule("x", "@hourly", lambda tick: tick.signal.wait("7m"))
+    app.start()
+    app.backfill("x", at("2026-01-01"), at("2026-01-03"))
+    clock.advance("7h30m")
+    assert states(app) == ["succeeded"] * (48 + 7)
+
+
+def test_backfilled_ticks_yet_to_come_wait_for_their_time_and_hold_up_nothing(app, clock):
+    ticks = []
+    app.schedule("x", "0 12 * * *", ticks.append)
+    app.start()
+    app.backfill("x", at("2027-01-04"), at("2027-01-06"))
+    app.backfill("x", at("2027-01-01"), at("2027-01-03"))
+    clock.advance("1h")
+    assert [tick.scheduled_at.day for tick in ticks] == [1, 2]
+
+
+def test_a_failing_backfill_keeps_few_runs_waiting_to_retry(app, clock):
+    app.schedule("x", "@yearly", lambda: 1 / 0, overlap="allow", retries=1)
+    app.start()
+    app.backfill("x", at("1500-01-01"), at("2000-01-01"))
+    clock.advance(0)
+    assert 128 <= app.summary().retries <= 128 + 8
+    clock.advance("10m")
+    assert app.summary().outcomes["failed"] == 500
+    assert all(run.error.startswith("Traceback") for run in app.history())

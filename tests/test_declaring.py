@@ -38,6 +38,9 @@ async def async_generator():
         ({"every": "soon"}, ["'soon'", "such as '250ms'"]),
         ({"every": "1 month"}, ["vary in length", "@monthly"]),
         ({"every": "5M"}, ["minutes or months"]),
+        ({"every": "1d 2M"}, ["minutes or months"]),
+        ({"every": "1,5h"}, ["not a duration"]),
+        ({"every": "101 years"}, ["100 years"]),
         ({"every": "0 9 * * *"}, ["use cron='0 9 * * *'"]),
         ({}, ["no timing"]),
         ({"cron": "@daily", "every": 5}, ["exactly one"]),
@@ -154,8 +157,31 @@ def test_passing_a_call_instead_of_a_function_fails_the_start(app, client):
     assert client.status() == []
 
 
+def test_passing_a_call_instead_of_a_function_is_refused_elsewhere_too():
+    with App(":memory:") as app:
+        for call, arguments in [
+            (app.schedule, ["x", "@daily"]),
+            (app.handler, ["h"]),
+            (app.on, ["cron:day"]),
+        ]:
+            with pytest.raises(InvalidScheduleError, match="without calling it"):
+                call(*arguments, noop())
+
+
 @pytest.mark.parametrize(
-    "every", [5400, 5400.0, "5400", timedelta(minutes=90), "1h30m", "1.5h", " 90 Minutes ", "PT90M"]
+    "every",
+    [
+        5400,
+        5400.0,
+        "5400",
+        timedelta(minutes=90),
+        "1h30m",
+        "1.5h",
+        " 90 Minutes ",
+        "1H30M",
+        "0.0625 days",
+        "1 hour, 30 min",
+    ],
 )
 def test_durations_as_people_type_them(every):
     with App(":memory:") as app:
@@ -192,6 +218,8 @@ def test_how_handlers_are_passed_the_tick(app, clock):
         "star": lambda *given: calls.append(given or "star"),
         "partial": functools.partial(calls.append, "partial"),
         "object": Callable(),
+        "injected": functools.wraps(lambda db: None)(lambda: calls.append("injected")),
+        "passed on": functools.wraps(lambda tick: None)(lambda *a: calls.append(a[0].schedule)),
         "method": Callable().method,
     }
     for name, handler in handlers.items():

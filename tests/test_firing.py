@@ -299,3 +299,27 @@ def test_trigger_leaves_the_next_fire_and_one_tick_waits_for_it(app, clock):
     assert run.wait(10).state == "succeeded"
     assert rows(app) == [("succeeded", 1), ("running", 1), ("skipped", 1)]
     assert [tick.cause for tick in ticks] == ["manual", "timer"]
+
+
+def test_a_run_that_fails_gives_way_to_a_tick_that_was_waiting_for_it(app, clock):
+    def work(tick):
+        tick.signal.wait("90s")
+        assert tick.cause == "timer"
+
+    app.schedule("x", "1 * * * *", work, retries=5)
+    app.start()
+    app.trigger("x")
+    clock.advance("3m")
+    assert states(app) == ["failed", "succeeded"]
+
+
+def test_a_one_off_that_its_own_run_adds_again_waits_for_that_run(app, clock):
+    def again(tick):
+        app.add("x", {"once": clock.now + timedelta(seconds=5)}, handler="again")
+        tick.signal.wait(10)
+
+    app.handler("again", again)
+    app.start()
+    app.add("x", {"once": clock.now}, handler="again")
+    clock.advance(30)
+    assert states(app) == ["succeeded"] * 3 + ["running"]

@@ -13,7 +13,7 @@ import psutil
 import pytest
 from support import eventually, states
 
-from zenzip import App, Client, StoreError
+from zenzip import App, Client, NotStartedError, StoreError
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 
@@ -159,7 +159,14 @@ def test_a_bad_store_is_named_with_its_cause_and_left_as_it_was(tmp_path, kind):
 
 
 @pytest.mark.parametrize(
-    "store", ["", "redis://:hunter2@localhost", "host=db password=hunter2", "postgres:/u:hunter2@h"]
+    "store",
+    [
+        "",
+        "redis://:hunter2@localhost",
+        "host=db password=hunter2",
+        "postgres:/u:hunter2@h",
+        "sqlite:///x.db?timeout=1",
+    ],
 )
 def test_what_is_neither_a_path_nor_a_known_url_creates_nothing(store, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -170,15 +177,13 @@ def test_what_is_neither_a_path_nor_a_known_url_creates_nothing(store, tmp_path,
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it checks POSIX modes")
-@pytest.mark.parametrize(
-    "spelling", ["{}/my jobs?.db", "sqlite:///{}/my jobs?.db", "~/my jobs?.db"]
-)
+@pytest.mark.parametrize("spelling", ["{}/host=a.db", "sqlite:///{}/host=a.db", "~/host=a.db\n"])
 def test_a_new_store_is_private_and_whole_in_one_file_once_stopped(tmp_path, monkeypatch, spelling):
     monkeypatch.setenv("HOME", str(tmp_path))
     with App(spelling.format(tmp_path)) as app:
         app.add("x", "@daily", handler="h")
         assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.iterdir()} == {0o600}
-    assert os.listdir(tmp_path) == ["my jobs?.db"]
+    assert os.listdir(tmp_path) == ["host=a.db"]
 
 
 def test_a_client_can_be_told_not_to_create_a_store(sqlite_store):
@@ -262,3 +267,14 @@ def test_a_million_fires_leave_memory_threads_descriptors_and_files_level(launch
     assert max(threads) <= 8 + 5 and max(descriptors) - min(descriptors) <= 2, readings
     assert max(log) <= 140, readings
     assert program.stop() == 0
+
+
+@pytest.mark.timeout(20)
+def test_a_stop_with_nothing_running_does_not_wait_for_a_locked_store(sqlite_store):
+    app = App(sqlite_store, drain="10m")
+    app.start()
+    with closing(sqlite3.connect(sqlite_store, isolation_level=None)) as blocker:
+        blocker.execute("BEGIN IMMEDIATE")
+        app.stop()
+    with pytest.raises(NotStartedError):
+        app.status()

@@ -125,3 +125,42 @@ def test_a_handler_that_cannot_be_imported_is_refused_when_declared():
     for handler in (lambda: None, nested, App().start):
         with pytest.raises(InvalidScheduleError, match=r"'x'.*importable"):
             App().schedule("x", "@daily", handler, isolation="process")
+
+
+DECORATOR = """
+import functools
+app = zenzip.App(":memory:")
+declare = lambda name: app.schedule(name, "@yearly", isolation="process")
+
+def loud(function):
+    return functools.wraps(function)(lambda: (say("decorated"), function()))
+"""
+
+
+@pytest.mark.parametrize(
+    "declarations",
+    [
+        "def job(): pass\ndeclare('x')(loud(job))",
+        "@declare('x')\ndef job(): pass\n@declare('y')\ndef job(): pass",
+        "if __name__ == '__main__':\n    @declare('x')\n    def job(): pass",
+    ],
+)
+def test_a_name_that_would_import_as_something_else_is_refused(launch, declarations):
+    program = launch(f"{DECORATOR}{declarations}\napp.start()")
+    assert program.wait() == 1
+    assert "'x': isolation='process' needs an importable handler" in program.stderr
+
+
+def test_the_child_calls_the_very_layer_that_was_declared(launch):
+    script = """
+@loud
+@declare("x")
+@loud
+def job():
+    say("job")
+
+with app:
+    app.trigger("x").wait()
+"""
+    program = launch(DECORATOR + script)
+    assert (program.wait(), program.lines) == (0, ["decorated", "job"])

@@ -174,3 +174,10 @@ def test_off_removes_a_listener_and_leaves_the_event_to_other_processes(new_app,
     first.on("cron:hour", lambda: heard.append("again"))
     clock.advance("1h")
     assert heard[3:] == ["again"]
+
+
+def test_a_listener_can_stop_its_app(app, client):
+    app.on("cron:hour", lambda: app.stop())
+    app.start()
+    assert app.trigger("cron:hour").wait(10).state == "succeeded"
+    eventually(lambda: client.processes() == [])

@@ -205,3 +205,17 @@ def test_a_sqlite_store_moves_into_postgres_whole(apps, clock, sqlite_store, pos
     clock.advance(0)
     assert (moved.status("x0").pending, states(moved, "new")) == (0, [])
     assert moved.summary().outcomes["succeeded"] == 2 * 2_100 + 240
+
+
+def test_a_database_that_cannot_hold_all_text_is_refused(server):
+    server.admin.execute("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0")
+    with pytest.raises(StoreError, match="use a UTF8 database"):
+        App(server.url.removesuffix("postgres") + "latin").start()
+
+
+def test_what_the_url_leaves_out_comes_from_libpqs_variables(server, monkeypatch):
+    variables = {"HOST": "127.0.0.1", "PORT": server.port, "USER": "odd", "PASSWORD": ODD_PASSWORD}
+    for name, value in {**variables, "DATABASE": "postgres"}.items():
+        monkeypatch.setenv(f"PG{name}", str(value))
+    with App("postgresql://") as app:
+        assert app.store == f"postgresql://odd@127.0.0.1:{server.port}/postgres"

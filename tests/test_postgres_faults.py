@@ -108,7 +108,7 @@ def test_a_host_cut_off_past_its_lease_aborts_its_run_and_rejoins(url, proxy, ap
     eventually(lambda: events)
     other.start()
     proxy.flowing.clear()
-    assert aborted.wait(20)
+    assert aborted.wait(1.9), "it waited for the query to time out"
     assert other.run(run.id).wait(20).state == "succeeded"
     assert sorted(map(str, events)) == ["1", "2", "lease_lost"]
     proxy.flowing.set()

@@ -259,3 +259,27 @@ def test_a_handler_cannot_move_the_test_clock(app, clock):
     app.start()
     clock.advance("1h")
     assert "a handler cannot call it" in app.status("x").last_error
+
+
+def test_setting_the_clock_back_does_not_stretch_a_timeout(app, clock):
+    app.schedule("x", {"once": clock.now}, lambda tick: tick.signal.wait(), timeout=10)
+    app.start()
+    clock.jump("-1h")
+    clock.advance(10)
+    assert states(app) == ["failed"]
+
+
+def test_a_thread_that_the_system_refuses_is_asked_for_again(app, caplog):
+    app.schedule("hog", "@yearly", lambda tick: tick.signal.wait())
+    app.schedule("x", "@yearly", lambda: None)
+    app.start()
+    eventually(lambda: any("handler" in thread.name for thread in threading.enumerate()))
+    threading.stack_size(1 << 50)
+    try:
+        app.trigger("hog")
+        eventually(lambda: "no thread can be started" in caplog.text)
+        run = app.trigger("x")
+        eventually(lambda: app.status("x").running)
+    finally:
+        threading.stack_size(0)
+    assert run.wait(10).state == "succeeded"

@@ -163,3 +163,15 @@ def test_skips_on_either_side_of_a_change_of_timing_are_separate_rows(app, clock
         app.add("x", {"every": every}, handler="h")
         clock.advance("4m")
     assert [run.count for run in app.history(state="skipped")] == [2, 3]
+
+
+def test_moving_start_keeps_the_ticks_that_it_still_covers_and_records_the_rest(
+    deploy, clock, client
+):
+    options = {"every": "1h", "catchup": "all"}
+    deploy(options, start=at("2027-01-01T00:10"))
+    assert deploy(options).next_fire == at("2027-01-04T00:10")
+    clock.jump("3h")
+    assert deploy(options, start=at("2027-01-05")).next_fire == at("2027-01-05")
+    assert [(run.state, run.count) for run in client.history()] == [("skipped", 3)]
+    assert deploy(options).next_fire == at("2027-01-04T04:00")

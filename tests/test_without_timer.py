@@ -3,6 +3,7 @@ import os
 import sys
 import threading
 import urllib.request
+from datetime import UTC, datetime
 
 import pytest
 from support import eventually, free_port, states
@@ -177,3 +178,33 @@ def test_requests_start_jobs_and_wait_neither_for_them_nor_for_the_store(
         assert len(web.said("job")) == states(client).count("running") == 1
     web.stop()
     assert "Traceback" not in web.stderr
+
+
+def test_a_tick_that_waits_for_a_manual_run_follows_it_unprompted(app, clock):
+    app.schedule("x", "@hourly", lambda tick: tick.cause == "manual" and tick.signal.wait("70m"))
+    app.start()
+    app.trigger("x")
+    clock.advance("1h")
+    assert app.run_due() == []
+    clock.advance("10m")
+    assert states(app) == ["succeeded"] * 2
+
+
+def test_a_trigger_does_not_wait_behind_a_retry(app, clock):
+    app.schedule(
+        "x", "@hourly", lambda tick: 1 / (tick.cause == "manual"), retries=1, overlap="queue"
+    )
+    app.start()
+    clock.advance("1h")
+    app.run_due()
+    assert app.trigger("x").wait(10).state == "succeeded"
+
+
+def test_run_due_returns_a_tick_that_was_overtaken_by_a_newer_one(new_app):
+    app = new_app(timer=False, clock=None)
+    app.schedule("x", {"every": "1ms"}, lambda: None)
+    app.start()
+    for _ in range(50):
+        due = app.status("x").next_fire
+        eventually(lambda due=due: datetime.now(UTC) > due)
+        assert len(app.run_due()) == 1

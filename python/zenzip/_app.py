@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
 
 from zenzip import _core, _events, _importable
+from zenzip._catalog import no_handler
 from zenzip._controls import locate
 from zenzip._events import Subscription
 from zenzip._handlers import Function, Wrapper
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 _F = TypeVar("_F", bound=Function)
 _W = TypeVar("_W", bound=Wrapper)
 Event = Literal["cron:hour", "cron:day"]
+
+# Not `None`, which is what writing `fn()` for `fn` usually passes.
+_LEFT_OUT: Any = ...
 
 
 class App(Lifecycle):
@@ -83,7 +87,7 @@ class App(Lifecycle):
         self,
         name: str,
         spec: str | Options | Function | None = None,
-        handler: Function | None = None,
+        handler: Function | None = _LEFT_OUT,
         **options: Unpack[Options],
     ) -> Function:
         """Declares a schedule, before or after `start()`. Without `handler` it is a decorator.
@@ -91,11 +95,14 @@ class App(Lifecycle):
         `spec` is a cron expression or a mapping of options. The handler is sync or async, and is
         passed the `Tick` if it has a required positional parameter, or one named `tick`.
         """
-        if handler is None and callable(spec):
+        if handler is _LEFT_OUT and callable(spec):
             spec, handler = None, spec
         declaration = self._declarer.declare(name, spec, options, "schedule")
-        if handler is not None:
+        if handler is not _LEFT_OUT and handler is not None:
             return self._declare(declaration, handler)
+        # Before the start, one that is never used as a decorator is caught there.
+        if handler is None and self._runtime is not None:
+            raise no_handler(name)
         self._catalog.awaiting_handler.add(name)
         return partial(self._declare, declaration)
 
@@ -115,33 +122,33 @@ class App(Lifecycle):
             self._catalog.add(entries, self._publisher())
 
     @overload
-    def handler(self, name: str, fn: None = None) -> Callable[[_F], _F]: ...
+    def handler(self, name: str) -> Callable[[_F], _F]: ...
 
     @overload
     def handler(self, name: str, fn: _F) -> _F: ...
 
-    def handler(self, name: str, fn: Function | None = None) -> Function:
+    def handler(self, name: str, fn: Function = _LEFT_OUT) -> Function:
         """Names a handler for schedules made with `add`. Without `fn` it is a decorator."""
         _core.check_name("handler", name)
-        if fn is None:
+        if fn is _LEFT_OUT:
             return partial(self.handler, name)
         with self._lock:
             self._catalog.name_handler(name, fn, self._publisher())
         return fn
 
     @overload
-    def on(self, event: Event, listener: None = None) -> Callable[[_F], _F]: ...
+    def on(self, event: Event) -> Callable[[_F], _F]: ...
 
     @overload
     def on(self, event: Event, listener: Function) -> Subscription: ...
 
-    def on(self, event: Event, listener: Function | None = None) -> Subscription | Function:
+    def on(self, event: Event, listener: Function = _LEFT_OUT) -> Subscription | Function:
         """Calls `listener` with a `TimeEvent` as each hour or day starts, in one process.
 
         Without `listener` it is a decorator.
         """
         _events.check_event(event)
-        if listener is None:
+        if listener is _LEFT_OUT:
             return partial(self._listen, event)
         subscription = Subscription(event, listener, self._unsubscribe)
         with self._lock:

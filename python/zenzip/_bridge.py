@@ -5,6 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from typing import Any, TypeAlias, TypeVar
 
 from zenzip import _core
@@ -36,7 +37,9 @@ async def in_thread(function: Callable[..., _T], *args: object) -> _T:
         except BaseException as error:
             future.set_result((None, error))
 
-    threading.Thread(target=call, name="zenzip-call", daemon=True).start()
+    threading.Thread(
+        target=copy_context().run, args=[call], name="zenzip-call", daemon=True
+    ).start()
     result: _T = _unpack(await asyncio.wrap_future(future))
     return result
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from operator import attrgetter
 from types import ModuleType
 from typing import TypeAlias
 
@@ -13,6 +14,13 @@ from zenzip.errors import InvalidScheduleError
 
 Entry: TypeAlias = tuple[_core.Declaration, Handler]
 Publish: TypeAlias = Callable[[Iterable[tuple[_core.Declaration, bool]], dict[str, bool]], None]
+
+
+def no_handler(name: str) -> InvalidScheduleError:
+    return InvalidScheduleError(
+        f"schedule {name!r}: it has no handler; pass a function (without calling it), "
+        "or use schedule as a decorator"
+    )
 
 
 class Catalog:
@@ -30,7 +38,7 @@ class Catalog:
         if self._latest is None or self._latest.function is not function:
             self._latest = Handler(function, f"schedule {declaration.name!r}")
         if declaration.isolated:
-            _importable.require(function, declaration.name)
+            _importable.require(function, declaration.name, being_defined=True)
         return declaration, self._latest
 
     def module_entries(self, module: str | ModuleType, prefix: str | None) -> list[Entry]:
@@ -100,9 +108,8 @@ class Catalog:
     def roster(self) -> tuple[Iterator[tuple[_core.Declaration, bool]], dict[str, bool]]:
         """What an engine is started with."""
         for name in self.awaiting_handler - self.declared.keys():
-            raise InvalidScheduleError(
-                f"schedule {name!r}: it has no handler; pass a function (without calling it), "
-                "or use schedule as a decorator"
-            )
+            raise no_handler(name)
+        for declaration in filter(attrgetter("isolated"), self._declarations):
+            _importable.require(self.declared[declaration.name].function, declaration.name)
         declared = ((it, self.declared[it.name].is_async) for it in self._declarations)
         return declared, {name: handler.is_async for name, handler in self.named.items()}

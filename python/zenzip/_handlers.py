@@ -118,8 +118,13 @@ def _inspect(function: Function, owner: str, parameter: str) -> _Shape:
     is_async = any(map(inspect.iscoroutinefunction, bodies))
 
     try:
-        parameters = inspect.signature(function).parameters.values()
+        # A decorator's own parameters count, unless it only passes on whatever it is given.
+        parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+        if any(it.kind == it.VAR_POSITIONAL for it in parameters):
+            parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
+        if hasattr(function, "__wrapped__"):
+            return (*_inspect(function.__wrapped__, owner, parameter)[:2], is_async)
         return False, None, is_async
     named = [it for it in parameters if it.kind not in (it.VAR_POSITIONAL, it.VAR_KEYWORD)]
     required = [it for it in named if it.default is it.empty]

@@ -1,32 +1,75 @@
-"""Names a function so that a fresh interpreter can find it again."""
+"""Names a function so that a fresh interpreter finds that very function again."""
 
 import sys
-from functools import reduce
+from collections.abc import Iterator
+from functools import cache, reduce
+from itertools import islice
+from typing import Any, NamedTuple
 
 from zenzip.errors import InvalidScheduleError
 
 
-def reference(function: object) -> tuple[str, str] | None:
-    """Its module and qualified name, if importing the one gives the other."""
-    module_name = getattr(function, "__module__", None)
+class Reference(NamedTuple):
+    module: str
+    name: str
+    depth: int
+    """How many decorators lie between what has that name and the function."""
+
+    def find_in(self, module: object) -> Any:
+        return list(_layers(reduce(getattr, self.name.split("."), module)))[self.depth]
+
+
+def _layers(function: object) -> Iterator[object]:
+    for _ in range(100):
+        yield function
+        if (function := getattr(function, "__wrapped__", None)) is None:
+            return
+
+
+@cache
+def _guarded_lines(path: str) -> list[range]:
+    """The lines of a script that are under `if __name__ == "__main__"`."""
+    import ast
+    import linecache
+
+    statements = ast.parse("".join(linecache.getlines(path))).body
+    guards = (it for it in statements if isinstance(it, ast.If))
+    return [
+        range(guard.lineno, (guard.body[-1].end_lineno or 0) + 1)
+        for guard in guards
+        if ast.unparse(guard.test) == "__name__ == '__main__'"
+    ]
+
+
+def reference(function: object, *, being_defined: bool = False) -> Reference | None:
+    """While a decorator runs, the function's name is not yet bound: it is `being_defined`."""
+    module_name = getattr(function, "__module__", None) or ""
     name = getattr(function, "__qualname__", "<none>")
-    module = sys.modules.get(module_name or "")
+    module = sys.modules.get(module_name)
+    path = getattr(module, "__file__", None) or "<none>"
     is_bound = not isinstance(getattr(function, "__self__", module), type | type(sys))
-    has_source = getattr(module, "__spec__", None) or getattr(module, "__file__", "<")[0] != "<"
-    if module_name is None or not has_source or is_bound or "<" in name:
+    if is_bound or "<" in name or (path[0] == "<" and not getattr(module, "__spec__", None)):
         return None
-    return module_name, name
+    code = getattr(list(_layers(function))[-1], "__code__", None)
+    if (
+        code
+        and module_name == "__main__"
+        and any(code.co_firstlineno in it for it in _guarded_lines(path))
+    ):
+        return None
+
+    named = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if function in (layers := list(_layers(named))):
+        return Reference(module_name, name, layers.index(function))
+    is_wrapper_of_named = named is not None and named in islice(_layers(function), 1, None)
+    return Reference(module_name, name, 0) if being_defined and not is_wrapper_of_named else None
 
 
-def require(function: object, schedule: str) -> tuple[str, str]:
-    if found := reference(function):
+def require(function: object, schedule: str, *, being_defined: bool = False) -> Reference:
+    if found := reference(function, being_defined=being_defined):
         return found
     raise InvalidScheduleError(
         f"schedule {schedule!r}: isolation='process' needs an importable handler, and "
-        f"{function!r:.200} is not; use a function at the top level of a module or script, "
-        "rather than a lambda, a nested function or a bound method"
+        f"{function!r:.200} is not; use a function with a name of its own at the top level of a "
+        "module or script, outside any main guard, and not a lambda or a bound method"
     )
-
-
-def resolve(module: object, name: str) -> object:
-    return reduce(getattr, name.split("."), module)

@@ -122,14 +122,14 @@ class Importer:
         ):
             raise ReachedStart
 
-    def load(self, module_name: str, name: str) -> Any:
+    def load(self, module_name: str, name: str, depth: int) -> Any:
         module = self._load_script() if module_name == "__main__" else self._import(module_name)
         try:
-            return _importable.resolve(module, name)
-        except AttributeError:
+            return _importable.Reference(module_name, name, depth).find_in(module)
+        except (AttributeError, IndexError):
             raise ImportError(
                 f"importing {module_name} does not define {name}; isolation='process' needs it "
-                "at the top level, outside `if __name__ == '__main__'`"
+                "at the top level, and before the app is run"
             ) from None
 
     def _import(self, name: str) -> ModuleType:

@@ -6,6 +6,7 @@ import asyncio
 import contextvars
 import threading
 import weakref
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -26,7 +27,7 @@ class Host:
         self.loop = loop
         self.running: dict[Key, tuple[_core.Attempt, asyncio.Task[None]]] = {}
         # Handlers see the context variables of whoever started the app, and not each other's.
-        self._context = contextvars.copy_context()
+        self.context = contextvars.copy_context()
         self._sentinel: asyncio.Task[None] | None = None
 
     def borrow(self, on_close: Callable[[], None]) -> None:
@@ -58,7 +59,7 @@ class Host:
 
     def spawn(self, attempt: _core.Attempt, begin: Begin) -> None:
         key = attempt.key
-        task = self.loop.create_task(self._run(key, attempt, begin), context=self._context.copy())
+        task = self.loop.create_task(self._run(key, attempt, begin), context=self.context.copy())
         # An eager task factory may have run it to its end already.
         if not task.done():
             self.running[key] = attempt, task
@@ -89,15 +90,21 @@ class Host:
 
 
 class Loops:
-    def __init__(self, engine: _core.Engine, begin: Begin, borrowed: Host | None) -> None:
+    def __init__(
+        self, engine: _core.Engine, begin: Begin, mark: Callable[[], object], borrowed: Host | None
+    ) -> None:
+        """`mark` is run in the context that handlers start from."""
+        self._mark = mark
         self._engine = engine
         self._begin = begin
         self._borrowed = borrowed
         self._own: Host | None = None
+        self._adopted = deque[tuple[_core.Attempt, Awaitable[Any]]]()
         self._lock = threading.Lock()
         self._is_blocked = False
         self._is_closed = False
         if borrowed is not None:
+            borrowed.context.run(mark)
             borrowed.post(borrowed.borrow, self._take_over)
 
     def _hosts(self) -> list[Host]:
@@ -109,6 +116,7 @@ class Loops:
         with self._lock:
             if self._own is None:
                 self._own = Host(asyncio.new_event_loop())
+                self._own.context.run(self._mark)
                 loop = self._own.loop
                 threading.Thread(
                     target=self._serve, args=[loop], name="zenzip-loop", daemon=True
@@ -128,10 +136,6 @@ class Loops:
             loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
         loop.close()
 
-    def _post(self, callback: Callable[..., object], *args: object) -> None:
-        while not self._is_closed and not (host := self._current()).post(callback, host, *args):
-            pass
-
     def _take_over(self) -> None:
         assert self._borrowed is not None
         for attempt, _ in list(self._borrowed.running.values()):
@@ -139,22 +143,27 @@ class Loops:
         self.wake()
 
     def wake(self) -> None:
-        self._post(self._start_waiting)
+        while not self._is_closed and not (host := self._current()).post(self._start_waiting, host):
+            pass
 
     def _start_waiting(self, host: Host) -> None:
         if host.is_closing:
             return self.wake()
         for attempt in self._engine.take_for_loop():
             host.spawn(attempt, self._begin)
+        with suppress(IndexError):
+            while True:
+                self._spawn_adopted(host, *self._adopted.popleft())
+
+    def _spawn_adopted(self, host: Host, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
+        host.spawn(attempt, lambda _: awaitable)
+        if attempt.reason is not None:
+            host.cancel_soon(attempt.key)
 
     def adopt(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
         """Carries on with what a sync handler returned."""
-        self._post(self._adopt, attempt, lambda _: awaitable)
-
-    def _adopt(self, host: Host, attempt: _core.Attempt, begin: Begin) -> None:
-        host.spawn(attempt, begin)
-        if attempt.reason is not None:
-            host.cancel_soon(attempt.key)
+        self._adopted.append((attempt, awaitable))
+        self.wake()
 
     def block_on(
         self,
@@ -181,11 +190,6 @@ class Loops:
     def abort(self, key: Key) -> None:
         for host in self._hosts():
             host.post(host.cancel_soon, key)
-
-    def is_inside_handler(self) -> bool:
-        loop = asyncio._get_running_loop()
-        task = loop and asyncio.current_task()
-        return any(it is task for host in self._hosts() for _, it in list(host.running.values()))
 
     @contextmanager
     def blocking(self, has_async: bool) -> Iterator[bool]:

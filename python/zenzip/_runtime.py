@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 # How long aborted handlers get after the drain.
 AFTER_ABORT = 2.0
 
+# Set wherever a handler runs.
+_serving: ContextVar[Runtime] = ContextVar("zenzip")
+
 
 class Runtime:
     def __init__(self, app: App, catalog: Catalog, engine: _core.Engine, host: Host | None) -> None:
@@ -42,7 +45,8 @@ class Runtime:
         self._host = host
         self._loops: Loops | None = None
         self._on_abort: dict[Key, Callable[[], object]] = {}
-        self._handler_threads: set[threading.Thread] = set()
+        self._threads_started = 0
+        self._lacks_threads = False
         self._log_lock = threading.RLock()
         self._loops_lock = threading.Lock()
 
@@ -59,7 +63,9 @@ class Runtime:
 
         with self._loops_lock:
             if self._loops is None:
-                self._loops = Loops(self.engine, self._call_async, self._host)
+                self._loops = Loops(
+                    self.engine, self._call_async, partial(_serving.set, self), self._host
+                )
             return self._loops
 
     def _run_errands(self) -> None:
@@ -86,15 +92,17 @@ class Runtime:
                 bridge.rouse_sleepers()
 
     def _start_thread(self) -> None:
-        name = f"zenzip-handler-{len(self._handler_threads) + 1}"
-        thread = threading.Thread(target=self._call_handlers, name=name, daemon=True)
-        self._handler_threads.add(thread)
+        name = f"zenzip-handler-{self._threads_started + 1}"
         try:
-            thread.start()
+            threading.Thread(target=self._call_handlers, name=name, daemon=True).start()
         except RuntimeError as error:
-            self._handler_threads.discard(thread)
             self.engine.forget_thread()
-            _report.say(logging.WARNING, f"runs wait, as no more threads can be started: {error}")
+            if not self._lacks_threads:
+                _report.say(logging.WARNING, f"runs may wait, as no thread can be started: {error}")
+            self._lacks_threads = True
+        else:
+            self._threads_started += 1
+            self._lacks_threads = False
 
     def _pass_on_logs(self) -> None:
         while self.engine.wait_for_logs():
@@ -117,6 +125,7 @@ class Runtime:
         )
 
     def _call_handlers(self) -> None:
+        _serving.set(self)
         for attempt in self.engine.attempts():
             try:
                 # The thread lives on, but what one run sets must not reach the next.
@@ -155,9 +164,7 @@ class Runtime:
         return awaitable
 
     def is_inside_handler(self) -> bool:
-        if threading.current_thread() in self._handler_threads:
-            return True
-        return self._loops is not None and self._loops.is_inside_handler()
+        return _serving.get(None) is self
 
     @contextmanager
     def blocking(self, call: str, twin: str) -> Iterator[None]:

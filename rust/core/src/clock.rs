@@ -31,19 +31,24 @@ impl Source for System {
 
 /// The time that a test has set.
 #[derive(Debug)]
-pub struct Dial(AtomicI64);
+pub struct Dial {
+    at: AtomicI64,
+    /// How far it has been set back in all.
+    set_back: AtomicI64,
+}
 
 impl Dial {
     pub fn new(at: Time) -> Dial {
-        Dial(AtomicI64::new(at.0))
+        Dial { at: AtomicI64::new(at.0), set_back: AtomicI64::new(0) }
     }
 
     pub fn get(&self) -> Time {
-        Time(self.0.load(SeqCst))
+        Time(self.at.load(SeqCst))
     }
 
     pub fn set(&self, at: Time) {
-        self.0.store(at.0, SeqCst);
+        let was = Time(self.at.swap(at.0, SeqCst));
+        self.set_back.fetch_add((was - at).0.max(0), SeqCst);
     }
 }
 
@@ -67,6 +72,12 @@ impl Clock {
     /// The time that schedules follow.
     pub fn now(&self) -> Time {
         self.dial.as_ref().map_or_else(|| self.store_time(), |dial| dial.get())
+    }
+
+    /// The time that timeouts follow. It never goes back, and its origin means nothing.
+    pub fn elapsed(&self) -> Time {
+        let on_dial = |dial: &Arc<Dial>| dial.get() + Span(dial.set_back.load(SeqCst));
+        self.dial.as_ref().map_or_else(|| self.steady(), on_dial)
     }
 
     /// The time that leases follow.

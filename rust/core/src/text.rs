@@ -41,6 +41,11 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, word)| word)
 }
 
+/// The start of an error's last line, which names the exception.
+pub fn last_line(error: &str) -> String {
+    error.trim_end().lines().last().unwrap_or_default().chars().take(200).collect()
+}
+
 /// Fits an error in the store. The end of a traceback says the most, so the middle goes.
 pub fn storable_error(error: &str) -> String {
     const LIMIT: usize = 16 * 1024;

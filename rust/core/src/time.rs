@@ -84,17 +84,23 @@ impl Span {
         if let Ok(seconds) = text.parse() {
             return Span::from_seconds(seconds);
         }
-        if text.strip_suffix('M').is_some_and(|count| count.trim().parse::<f64>().is_ok()) {
+        let units = Vec::from_iter(
+            text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty()),
+        );
+        if units.contains(&"M") && (units.len() == 1 || text.contains(char::is_lowercase)) {
             return Err("M could mean minutes or months; write m for minutes".into());
         }
-        let span: jiff::Span = text.to_lowercase().parse().map_err(
+        if units.iter().any(|unit| unit.to_lowercase().starts_with("mo")) {
+            return Err(
+                "months vary in length; count in days, or use a cron expression such as '@monthly'"
+                    .into(),
+            );
+        }
+        let (sign, length) = text.strip_prefix('-').map_or((1, text), |length| (-1, length));
+        let length = humantime::parse_duration(&length.to_lowercase().replace(", ", " ")).map_err(
             |_| "it is not a duration; write one such as '250ms', '30s', '1h30m' or '2 days'",
         )?;
-        let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).map_err(|_| {
-            "months and years vary in length; count in days (100 years at most), \
-             or use a cron expression such as '@monthly'"
-        })?;
-        Ok(Span(i64::try_from(length.as_micros()).unwrap_or(i64::MAX)))
+        Ok(Span(i64::try_from(length.as_micros()).unwrap_or(i64::MAX)) * sign)
     }
 
     pub fn as_seconds(self) -> f64 {

@@ -10,7 +10,7 @@ use crate::ledger::{Ledger, totals};
 use crate::policy::claim;
 use crate::run::RunId;
 use crate::store::Lock;
-use crate::text::{counted, quoted};
+use crate::text::{counted, last_line, quoted};
 use crate::time::{Span, Time};
 
 /// Problems of one kind that are named one by one.
@@ -106,13 +106,12 @@ fn find_trouble(
             && !state.paused
             && (presence.serves(entry.route) || presence.live.is_empty())
         {
-            let error =
-                state.last_error.as_deref().and_then(|error| error.trim_end().lines().last());
+            let error = last_line(state.last_error.as_deref().unwrap_or_default());
             let times = counted(state.failures, "time");
             findings.about(
                 "failing",
                 job,
-                format!("has failed {times} in a row: {}", quoted(error.unwrap_or_default())),
+                format!("has failed {times} in a row: {}", quoted(&error)),
             );
         }
     }

@@ -196,5 +196,7 @@ fn job_of(ledger: &mut Ledger<'_>, id: RunId, lock: Lock) -> Result<usize> {
     let found = ledger.load(Find::Ids(&[id.job]), lock)?.pop();
     found
         .filter(|position| (1..=ledger.entries[*position].job.state.last_seq).contains(&id.seq))
-        .ok_or_else(|| Error::UnknownRun(format!("there is no run {id}")))
+        .ok_or_else(|| {
+            Error::UnknownRun(format!("there is no run {id}, or its schedule has been removed"))
+        })
 }

@@ -1,6 +1,6 @@
 //! One attempt at a run, shared by the engine and the handler.
 
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
 use crate::clock::Clock;
@@ -45,8 +45,6 @@ pub enum Ending {
     NeverCalled,
 }
 
-const NOT_STARTED: i64 = i64::MIN;
-
 pub struct Attempt {
     pub id: RunId,
     pub token: i64,
@@ -58,8 +56,12 @@ pub struct Attempt {
     pub scheduled_at: Time,
     pub fired_at: Time,
     pub ready_at: Time,
+    /// Earlier than that if it stands for older ticks that were found due with it.
+    pub owed_since: Time,
     pub kind: Kind,
-    started_at: AtomicI64,
+    started_at: OnceLock<Time>,
+    /// The same moment by `Clock::elapsed`, if there is a timeout.
+    timed_from: OnceLock<Time>,
     /// Whether it takes up one of the pool's threads.
     pub(super) on_thread: AtomicBool,
     finished: AtomicBool,
@@ -72,7 +74,7 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    pub(super) fn new(job: &Job, run: &LiveRun, kind: Kind) -> Attempt {
+    pub(super) fn new(job: &Job, run: &LiveRun, kind: Kind, owed_since: Time) -> Attempt {
         Attempt {
             id: RunId { job: job.id, seq: run.seq },
             token: job.state.last_token,
@@ -84,8 +86,10 @@ impl Attempt {
             scheduled_at: run.scheduled_at,
             fired_at: run.fired_at,
             ready_at: run.ready_at,
+            owed_since: owed_since.min(run.ready_at),
             kind,
-            started_at: AtomicI64::new(NOT_STARTED),
+            started_at: OnceLock::new(),
+            timed_from: OnceLock::new(),
             on_thread: AtomicBool::new(false),
             finished: AtomicBool::new(false),
             reason: OnceLock::new(),
@@ -99,12 +103,15 @@ impl Attempt {
         (self.id.job, self.token)
     }
 
-    pub(super) fn start(&self, at: Time) {
-        self.started_at.store(at.0, Relaxed);
+    pub(super) fn start(&self, at: Time, clock: &Clock) {
+        let _ = self.started_at.set(at);
+        if self.definition.options.timeout.is_some() {
+            let _ = self.timed_from.set(clock.elapsed());
+        }
     }
 
-    pub(super) fn started_at(&self) -> Option<Time> {
-        Some(Time(self.started_at.load(Relaxed))).filter(|at| at.0 != NOT_STARTED)
+    pub(super) fn timed_from(&self) -> Option<Time> {
+        self.timed_from.get().copied()
     }
 
     /// Why it was aborted, if it was. The handler does not count as having seen it.
@@ -184,6 +191,10 @@ impl Attempt {
             (None, Ending::Abandoned) => Outcome::Lost("the event loop that it ran on was closed"),
         };
         let finished_at = clock.now();
-        Some(Report { outcome, started_at: self.started_at().unwrap_or(finished_at), finished_at })
+        Some(Report {
+            outcome,
+            started_at: self.started_at.get().copied().unwrap_or(finished_at),
+            finished_at,
+        })
     }
 }

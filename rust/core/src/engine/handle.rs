@@ -46,7 +46,9 @@ impl Remote {
 
     /// A later call can only shorten the drain.
     pub fn stop(&self, drain: Span) {
-        self.hub.inbox.send(Message::Stop { drain });
+        let (deadline, mut held) = (self.hub.clock.steady() + drain, self.hub.held());
+        held.drain_ends = Some(held.drain_ends.map_or(deadline, |ends| ends.min(deadline)));
+        self.hub.inbox.send(Message::Stop);
     }
 
     /// Serves more schedules and handlers, all or nothing.
@@ -133,7 +135,7 @@ impl Handle {
             let message =
                 self.failure.get_or_init(|| format!("the scheduler has stopped: {cause}"));
             hub.log(Level::Critical, message.clone());
-            engine.held.abort_all(hub, Reason::LeaseLost);
+            hub.held().abort_all(hub, Reason::LeaseLost);
             // The lease is left to run out, since handlers may still be at work.
             let _ = catch_unwind(AssertUnwindSafe(|| engine.leave(false)));
         }

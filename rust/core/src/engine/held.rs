@@ -1,4 +1,6 @@
-//! The attempts that this process has claimed and whose handlers have not ended.
+//! The attempts that this process has claimed, and the deadlines at which they are aborted.
+//!
+//! It lives in the hub, so that a store that is slow to answer cannot hold those deadlines up.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,22 +10,24 @@ use foldhash::HashMap;
 use super::attempt::{Attempt, Key, Reason};
 use super::hub::Hub;
 use crate::policy::Level;
-use crate::run::{JobId, RunId};
 use crate::text::quoted;
 use crate::time::Time;
 
 #[derive(Default)]
 pub struct Held {
     attempts: HashMap<Key, (Arc<Attempt>, Option<Time>)>,
-    /// When to check each timeout. One counts from the start, which comes a little after the claim.
+    /// When to check each timeout, by `Clock::elapsed`. One counts from its handler's start.
     timeouts: BTreeSet<(Time, Key)>,
-    /// Attempts that still execute although their claims are gone.
-    disowned: HashMap<Key, RunId>,
+    /// Timeouts that the store has yet to hear of.
+    pub timed_out: Vec<Key>,
+    /// By the steady clock: when others may take these runs, and when the drain is over.
+    pub lease_ends: Option<Time>,
+    pub drain_ends: Option<Time>,
 }
 
 impl Held {
-    pub fn insert(&mut self, attempt: Arc<Attempt>, now: Time) {
-        let deadline = attempt.definition.options.timeout.map(|timeout| now + timeout);
+    pub fn insert(&mut self, attempt: Arc<Attempt>, elapsed: Time) {
+        let deadline = attempt.definition.options.timeout.map(|timeout| elapsed + timeout);
         self.timeouts.extend(deadline.map(|deadline| (deadline, attempt.key())));
         self.attempts.insert(attempt.key(), (attempt, deadline));
     }
@@ -32,7 +36,6 @@ impl Held {
         if let Some((_, Some(deadline))) = self.attempts.remove(&key) {
             self.timeouts.remove(&(deadline, key));
         }
-        self.disowned.remove(&key);
     }
 
     pub fn is_empty(&self) -> bool {
@@ -49,50 +52,40 @@ impl Held {
         }
     }
 
-    pub fn disown(&mut self, attempt: &Attempt, hub: &Hub) {
-        hub.abort(attempt, Reason::LeaseLost);
-        self.disowned.insert(attempt.key(), attempt.id);
-    }
-
-    pub fn disowned(&self) -> usize {
-        self.disowned.len()
-    }
-
-    /// Whether a run of `job` that was taken away is still executing here.
-    pub fn has_disowned(&self, job: JobId, seq: Option<i64>) -> bool {
-        self.disowned.values().any(|run| run.job == job && seq.is_none_or(|seq| seq == run.seq))
-    }
-
     pub fn next_timeout(&self) -> Option<Time> {
         self.timeouts.first().map(|(deadline, _)| *deadline)
     }
 
-    /// Aborts the attempts that have run out of time, and returns them.
-    pub fn time_out(&mut self, now: Time, hub: &Hub) -> Vec<Key> {
-        let mut expired = Vec::new();
-        while let Some((_, key)) =
-            self.timeouts.first().copied().filter(|(deadline, _)| *deadline <= now)
-        {
+    pub fn enforce_deadlines(&mut self, hub: &Hub) {
+        self.time_out(hub);
+        let steady = hub.clock.steady();
+        if self.drain_ends.take_if(|ends| *ends <= steady).is_some() {
+            self.abort_all(hub, Reason::Shutdown);
+        }
+        if self.lease_ends.take_if(|ends| *ends <= steady).is_some() {
+            self.abort_all(hub, Reason::LeaseLost);
+        }
+    }
+
+    fn time_out(&mut self, hub: &Hub) {
+        let now = hub.clock.elapsed();
+        while let Some((_, key)) = self.timeouts.first().copied().filter(|(at, _)| *at <= now) {
             self.timeouts.pop_first();
             let Some((attempt, deadline)) = self.attempts.get_mut(&key) else { continue };
             let timeout = attempt.definition.options.timeout.unwrap_or_default();
-            let real_deadline = attempt.started_at().unwrap_or(now) + timeout;
+            let real_deadline = attempt.timed_from().unwrap_or(now) + timeout;
             if real_deadline > now {
                 *deadline = Some(real_deadline);
                 self.timeouts.insert((real_deadline, key));
             } else if hub.abort(attempt, Reason::Timeout) {
-                expired.push(key);
-                hub.log(
-                    Level::Error,
-                    format!(
-                        "schedule {}: run {} timed out after {timeout} and was told to stop; until \
-                     its handler returns it is still running, and holds its overlap slot",
-                        quoted(&attempt.schedule),
-                        attempt.id
-                    ),
+                self.timed_out.push(key);
+                let (schedule, run) = (quoted(&attempt.schedule), attempt.id);
+                let message = format!(
+                    "schedule {schedule}: run {run} timed out after {timeout} and was told to stop; \
+                     until its handler returns it is still running, and holds its overlap slot"
                 );
+                hub.log(Level::Error, message);
             }
         }
-        expired
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! The engine only ever leaves things here, so it never waits for the GIL.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::attempt::{Attempt, Ending, Key, Reason};
 use super::channel::Channel;
+use super::held::Held;
 use super::pool::{Arrival, Pool};
 use super::sweep::Sweep;
 use crate::clock::Clock;
@@ -28,9 +29,7 @@ pub(super) enum Message {
     /// The store has changed.
     Look,
     Sweep(Sweep),
-    Stop {
-        drain: Span,
-    },
+    Stop,
     /// There may be room for more work.
     Wake,
 }
@@ -53,6 +52,7 @@ pub struct Hub {
     pub logs: Channel<Log>,
     pub(super) inbox: Channel<Message>,
     pub(super) for_loop: Channel<Arc<Attempt>>,
+    held: Mutex<Held>,
     /// Attempts that occupy a thread or are queued for one.
     on_threads: AtomicUsize,
     /// No attempt starts before then.
@@ -68,6 +68,7 @@ impl Hub {
             logs: Channel::default(),
             inbox: Channel::default(),
             for_loop: Channel::default(),
+            held: Mutex::default(),
             on_threads: AtomicUsize::new(0),
             opens_at: AtomicI64::new(i64::MIN),
         }
@@ -84,6 +85,15 @@ impl Hub {
             }
             _ => {}
         }
+    }
+
+    /// It must not be kept across a call to the store.
+    pub(super) fn held(&self) -> MutexGuard<'_, Held> {
+        crate::lock(&self.held)
+    }
+
+    pub(super) fn enforce_deadlines(&self) {
+        self.held().enforce_deadlines(self);
     }
 
     pub fn has_news_for_engine(&self) -> bool {
@@ -171,7 +181,7 @@ impl Hub {
     fn start(&self, attempt: &Arc<Attempt>) -> bool {
         match attempt.reason() {
             Some(_) => self.finish(attempt, Ending::NeverCalled),
-            None => attempt.start(self.await_opening()),
+            None => attempt.start(self.await_opening(), &self.clock),
         }
         !attempt.is_finished()
     }

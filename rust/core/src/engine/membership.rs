@@ -44,9 +44,10 @@ impl Engine {
             roster.publish(ledger, self.worker, first)?;
             registry::enrol(ledger.txn, self.worker, &self.about)
         })?;
+        drop(roster);
+        self.note_renewal(asked);
         let membership = &mut self.membership;
-        (membership.enrolled, membership.has_published, membership.renewed_at) =
-            (true, true, asked);
+        (membership.enrolled, membership.has_published) = (true, true);
         (membership.seen_mail, self.is_stale) = (0, true);
         if first {
             membership.calm_since = self.hub.clock.steady();
@@ -65,7 +66,7 @@ impl Engine {
                 .store
                 .with(Access::WriteOnce, |txn| registry::renew(txn, self.worker, lease))?
             {
-                (self.membership.renewed_at, self.membership.must_renew) = (asked, false);
+                self.note_renewal(asked);
             } else {
                 self.was_struck_off();
             }
@@ -77,13 +78,11 @@ impl Engine {
         }
     }
 
-    /// Others may be running this process's work by now, and it cannot ask.
-    pub(super) fn mind_lapsed_lease(&mut self) {
-        if self.session.store.is_remote()
-            && self.hub.clock.steady() - self.membership.renewed_at > self.settings.lease
-        {
-            self.held.abort_all(&self.hub, Reason::LeaseLost);
-        }
+    fn note_renewal(&mut self, asked: Time) {
+        (self.membership.renewed_at, self.membership.must_renew) = (asked, false);
+        // Only a server lets others take this process's runs while it cannot ask.
+        self.hub.held().lease_ends =
+            self.session.store.is_remote().then(|| asked + self.settings.lease);
     }
 
     pub(super) fn was_struck_off(&mut self) {
@@ -92,9 +91,9 @@ impl Engine {
                 Level::Warning,
                 "this process lost its lease, and any runs that it held".into(),
             );
-            for attempt in Vec::from_iter(self.held.iter().cloned()) {
-                self.held.disown(&attempt, &self.hub);
-            }
+            let held = self.hub.held();
+            held.abort_all(&self.hub, Reason::LeaseLost);
+            self.disowned.extend(held.iter().map(|attempt| (attempt.key(), attempt.id)));
         }
     }
 
@@ -109,10 +108,11 @@ impl Engine {
         match mail {
             None => self.was_struck_off(),
             Some(mail) if mail != self.membership.seen_mail => {
-                let ids = Vec::from_iter(self.held.iter().map(|attempt| attempt.id.job));
+                let held = Vec::from_iter(self.hub.held().iter().cloned());
+                let ids = Vec::from_iter(held.iter().map(|attempt| attempt.id.job));
                 self.session.with(Access::Read, |ledger| {
                     ledger.load(Find::Ids(&ids), Lock::None)?;
-                    for attempt in self.held.iter() {
+                    for attempt in &held {
                         let job =
                             ledger.position(attempt.id.job).map(|at| &mut ledger.entries[at].job);
                         let claim =

@@ -20,9 +20,10 @@ mod work;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
-use self::attempt::{Attempt, Ending, Key, Reason};
+use foldhash::HashMap;
+
+use self::attempt::{Attempt, Ending, Key};
 pub use self::handle::{Handle, Remote};
-use self::held::Held;
 use self::hub::{Hub, Message};
 use self::membership::Membership;
 use self::outage::Outage;
@@ -41,7 +42,7 @@ use crate::os::Process;
 use crate::policy::fire::Finder;
 use crate::policy::settle::Report;
 use crate::policy::{Level, plan};
-use crate::run::JobId;
+use crate::run::{JobId, RunId};
 use crate::store::{Access, Lock};
 use crate::text::{counted, quoted};
 use crate::time::{Span, Time};
@@ -60,9 +61,9 @@ pub struct Settings {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Running,
-    /// Starts nothing new. Handlers are aborted at `abort_at`, by the steady clock.
+    /// Starts nothing new, since then by the steady clock.
     Draining {
-        abort_at: Option<Time>,
+        since: Time,
         has_withdrawn: bool,
     },
     Stopped,
@@ -93,7 +94,8 @@ pub struct Engine {
     outlook: Outlook,
     /// Whether `outlook` may be out of date.
     is_stale: bool,
-    held: Held,
+    /// Attempts that still execute although their claims are gone.
+    disowned: HashMap<Key, RunId>,
     sweeps: Vec<Sweep>,
     /// What is still to be written. The first `maybe_saved` reports were in a commit that failed.
     reports: Vec<(Arc<Attempt>, Report)>,
@@ -115,6 +117,8 @@ impl Engine {
             session.definitions.share(declaration.definition.clone());
         }
         let hub = Arc::new(Hub::new(session.clock.clone(), settings.threads));
+        let waiting = hub.clone();
+        session.store.while_waiting(Arc::new(move || waiting.enforce_deadlines()));
         let about = About {
             process,
             started_at: hub.clock.now(),
@@ -139,7 +143,7 @@ impl Engine {
             pace: Pace::default(),
             outlook: Outlook::default(),
             is_stale: true,
-            held: Held::default(),
+            disowned: HashMap::default(),
             sweeps: Vec::new(),
             reports: Vec::new(),
             maybe_saved: 0,
@@ -183,8 +187,8 @@ impl Engine {
         }
         self.take_bearings();
         self.read_inbox();
-        self.timed_out.extend(self.held.time_out(self.hub.clock.now(), &self.hub));
-        self.abort_after_drain();
+        self.hub.enforce_deadlines();
+        self.timed_out.append(&mut self.hub.held().timed_out);
 
         if self.outage.allows_a_try(self.hub.clock.steady()) {
             let result = self.use_store();
@@ -204,7 +208,8 @@ impl Engine {
         for message in self.hub.inbox.take() {
             match message {
                 Message::Finished(attempt, report) => {
-                    self.held.remove(attempt.key());
+                    self.hub.held().remove(attempt.key());
+                    self.disowned.remove(&attempt.key());
                     self.pace.note(&report);
                     self.reports.push((attempt, report));
                 }
@@ -213,7 +218,7 @@ impl Engine {
                     self.sweeps.push(sweep);
                     self.refresh();
                 }
-                Message::Stop { drain } => self.begin_drain(drain),
+                Message::Stop => self.begin_drain(),
                 Message::Wake => {}
             }
         }
@@ -320,14 +325,12 @@ impl Engine {
         Ok(())
     }
 
-    fn begin_drain(&mut self, drain: Span) {
-        let deadline = self.hub.clock.steady() + drain;
-        match &mut self.phase {
-            Phase::Running => {
-                self.phase = Phase::Draining { abort_at: Some(deadline), has_withdrawn: false }
-            }
-            Phase::Draining { abort_at, .. } => *abort_at = abort_at.map(|at| at.min(deadline)),
-            Phase::Stopped => {}
+    fn begin_drain(&mut self) {
+        if self.phase == Phase::Running {
+            let since = self.hub.clock.steady();
+            self.phase = Phase::Draining { since, has_withdrawn: false };
+            // The drain may have run out during the step that made the last claims.
+            self.hub.held().drain_ends.get_or_insert(since);
         }
         self.hand_back();
         for attempt in self.hub.for_loop.take() {
@@ -335,23 +338,19 @@ impl Engine {
         }
     }
 
-    fn abort_after_drain(&mut self) {
-        if let Phase::Draining { abort_at, .. } = &mut self.phase
-            && abort_at.take_if(|at| *at <= self.hub.clock.steady()).is_some()
-        {
-            self.held.abort_all(&self.hub, Reason::Shutdown);
-        }
+    fn has_nothing_left(&self) -> bool {
+        self.hub.held().is_empty() && self.reports.is_empty() && !self.hub.has_news_for_engine()
     }
 
     /// A handler that outlasts the drain keeps the lease, and this loop, alive.
     fn wind_down(&mut self) -> Result<()> {
-        let Phase::Draining { abort_at, has_withdrawn } = self.phase else { return Ok(()) };
-        if self.held.is_empty() && self.reports.is_empty() && !self.hub.has_news_for_engine() {
+        let Phase::Draining { since, has_withdrawn } = self.phase else { return Ok(()) };
+        if self.has_nothing_left() {
             self.leave(true)?;
             self.phase = Phase::Stopped;
         } else if !has_withdrawn {
             self.leave(false)?;
-            self.phase = Phase::Draining { abort_at, has_withdrawn: true };
+            self.phase = Phase::Draining { since, has_withdrawn: true };
         }
         Ok(())
     }
@@ -377,12 +376,15 @@ impl Engine {
     /// The earliest time, by the schedules' clock, at which there is something to do.
     fn next_event(&self) -> Option<Time> {
         let is_behind = self.is_stale || self.doubtful.as_ref().is_none_or(|ids| !ids.is_empty());
-        let work =
-            if is_behind || !self.reports.is_empty() { Some(Time::MIN) } else { self.next_work() };
-        work.filter(|_| self.outage.retry_at().is_none())
-            .into_iter()
-            .chain(self.held.next_timeout())
-            .min()
+        let work = if is_behind || !self.reports.is_empty() || !self.hub.held().timed_out.is_empty()
+        {
+            Some(Time::MIN)
+        } else {
+            self.next_work()
+        };
+        let clock = &self.hub.clock;
+        let timeout = self.hub.held().next_timeout().map(|at| clock.now() + (at - clock.elapsed()));
+        work.filter(|_| self.outage.retry_at().is_none()).into_iter().chain(timeout).min()
     }
 
     fn sleep(&self) -> Span {
@@ -392,7 +394,7 @@ impl Engine {
             .next_event()
             .filter(|at| *at <= now || !clock.is_manual())
             .map(|at| steady + (at - now) - self.lead());
-        let drain = if let Phase::Draining { abort_at, .. } = self.phase { abort_at } else { None };
+        let drain = self.hub.held().drain_ends;
         let poll = self.outage.retry_at().unwrap_or(self.bearings.next_poll);
         let deadlines = [event, drain, self.pace.deadline(steady)];
         (deadlines.into_iter().flatten().fold(poll, Time::min) - steady).max(Span::ZERO)

@@ -1,6 +1,6 @@
 //! A store that is locked, full or out of reach is retried for ever, and logged sparingly.
 
-use super::Engine;
+use super::{Engine, Phase};
 use crate::error::{Error, Result};
 use crate::policy::Level;
 use crate::time::{Span, Time};
@@ -71,7 +71,12 @@ impl Engine {
         }
         // Trying the very thing that failed is the only way to learn that it is over.
         self.refresh();
-        self.mind_lapsed_lease();
+        // Signing off is a courtesy that a stop does not wait long for; the lease runs out anyway.
+        let is_leaving =
+            matches!(self.phase, Phase::Draining { since, .. } if at - since > Span::SECOND);
+        if is_leaving && self.has_nothing_left() {
+            self.phase = Phase::Stopped;
+        }
         Ok(())
     }
 }

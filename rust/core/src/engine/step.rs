@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::Settings;
 use super::attempt::{Attempt, Key};
-use super::held::Held;
 use crate::definition::{Isolation, Overlap};
 use crate::error::Result;
-use crate::job::WorkerId;
+use crate::job::{Lane, LiveRun, WorkerId};
 use crate::ledger::find::Find;
 use crate::ledger::outlook::Outlook;
 use crate::ledger::registry::{self, Kind};
@@ -16,13 +17,13 @@ use crate::ledger::{Ledger, totals};
 use crate::policy::fire::{Finder, fire};
 use crate::policy::settle::{self, Outcome, Report};
 use crate::policy::{claim, plan};
-use crate::run::{Cause, Run};
+use crate::run::{Cause, Run, RunId};
 use crate::store::Lock;
 use crate::tally::Measure;
 use crate::time::{Span, Time};
 
 /// The most jobs that one step fires, which bounds how long results wait for the next.
-const BATCH: usize = 1_024;
+const BATCH: usize = 512;
 /// A step fires only as many ticks as it can start, unless they have waited this long.
 const PATIENCE: Span = Span::millis(20);
 
@@ -57,12 +58,15 @@ pub struct Step<'a> {
     pub settings: &'a Settings,
     pub finder: Finder,
     pub outlook: &'a Outlook,
-    pub held: &'a Held,
+    /// Runs that were taken away and still execute here, which must not be claimed again.
+    pub disowned: &'a HashMap<Key, RunId>,
     pub reports: &'a [(Arc<Attempt>, Report)],
     pub timed_out: &'a [Key],
     /// Work is taken up only if it is due by then. `Time::MAX` stands for now; `None` for no work.
     pub horizon: Option<Time>,
     pub room: Room,
+    /// How many of the ledger's first entries are there for their results.
+    pub settling: usize,
     pub done: Done,
 }
 
@@ -75,6 +79,16 @@ pub struct Done {
     pub fired: usize,
     pub struck_off: bool,
     pub moved_keys: bool,
+}
+
+/// A loaded job with a run to start.
+struct Ready {
+    /// Since when it has had work to do.
+    at: Time,
+    position: usize,
+    kind: Kind,
+    /// The horizon for its ticks that have not been tried yet.
+    ticks_by: Time,
 }
 
 impl Step<'_> {
@@ -106,7 +120,8 @@ impl Step<'_> {
         let mut ids = Vec::from_iter(keys.map(|(job, _)| job));
         ids.sort_unstable();
         ids.dedup();
-        ledger.load(Find::Ids(&ids), Lock::Wait)?;
+        ledger.load_carried(ids)?;
+        self.settling = ledger.entries.len();
 
         for (job, token) in self.timed_out {
             let job = ledger.position(*job).map(|position| &mut ledger.entries[position].job);
@@ -142,7 +157,7 @@ impl Step<'_> {
             if room.of(queue.kind) > 0 {
                 let limit = room.of(queue.kind).min(*groups.free(ledger, &queue.group)?).min(BATCH);
                 if limit > 0 {
-                    let limit = limit + self.held.disowned();
+                    let limit = limit + self.disowned.len();
                     let found = ledger.load(
                         Find::Ready { route: queue.route, group: &queue.group, by, limit },
                         Lock::Skip,
@@ -158,7 +173,7 @@ impl Step<'_> {
             // Without a thread they are fired all the same, and wait as pending runs.
             let limit = match room.of(served.kind) {
                 can_start if can_start > 0 && by - due < PATIENCE => can_start,
-                can_start => can_start.max(BATCH / 4),
+                can_start => can_start.max(BATCH / 2),
             };
             let found = ledger
                 .load(Find::Due { route: served.route, by, limit: limit.min(batch) }, Lock::Skip)?;
@@ -169,7 +184,7 @@ impl Step<'_> {
     }
 
     /// Fires the loaded jobs that this process serves, and returns those with a run to start.
-    fn fire(&mut self, ledger: &mut Ledger<'_>, horizon: Time) -> Vec<(Time, usize, Kind)> {
+    fn fire(&mut self, ledger: &mut Ledger<'_>, horizon: Time) -> Vec<Ready> {
         let mut ready = Vec::with_capacity(ledger.entries.len());
         for (position, entry) in ledger.entries.iter_mut().enumerate() {
             let Some(served) =
@@ -179,33 +194,43 @@ impl Step<'_> {
             };
             let job = &mut entry.job;
             plan::review_waits(job, ledger.cx.now);
-            if job.next().is_some_and(|plan| plan.due() <= horizon) {
+            let due = job.next().map(|plan| plan.due()).filter(|due| *due <= horizon);
+            if due.is_some() {
                 fire(job, self.finder, &mut ledger.cx);
                 self.done.fired += 1;
             }
             let isolated = job.definition.options.isolation == Isolation::Process;
             let kind = if isolated { Kind::Thread } else { served.kind };
-            ready.extend(
-                claim::ready_at(job).filter(|at| *at <= horizon).map(|at| (at, position, kind)),
-            );
+            // Without a timer, what was just fired or has waited for a run here is still owed.
+            let is_owed = position < self.settling || due.is_some();
+            let ticks_by = if is_owed { ledger.cx.now } else { horizon };
+            let at = claim::ready_at(job).filter(|at| *at <= ticks_by);
+            ready.extend(at.map(|at| Ready {
+                at: due.map_or(at, |due| due.min(at)),
+                position,
+                kind,
+                ticks_by,
+            }));
         }
-        ready.sort_by_key(|(at, ..)| *at);
+        ready.sort_by_key(|ready| ready.at);
         ready
     }
 
     fn claim(
         &mut self,
         ledger: &mut Ledger<'_>,
-        ready: Vec<(Time, usize, Kind)>,
+        ready: Vec<Ready>,
         horizon: Time,
         groups: &mut Groups<'_>,
     ) -> Result<()> {
-        for (_, position, kind) in ready {
+        for Ready { at, position, kind, ticks_by } in ready {
             let (id, definition) =
                 (ledger.entries[position].job.id, ledger.entries[position].job.definition.clone());
             let at_most_once = definition.options.recoveries == 0;
             let side_by_side = definition.options.overlap == Overlap::Allow;
-            let executing = |seq| self.held.has_disowned(id, side_by_side.then_some(seq));
+            let executing = |seq| {
+                self.disowned.values().any(|run| run.job == id && (run.seq == seq || !side_by_side))
+            };
             // A run that cannot be repeated must not be lost in this process's queue.
             let fits = |room: Room| {
                 room.of(kind) > 0 && (room.free_threads > 0 || !at_most_once || kind == Kind::Loop)
@@ -213,13 +238,18 @@ impl Step<'_> {
             while fits(self.room) {
                 let slots = groups.free(ledger, definition.group())?;
                 let job = &mut ledger.entries[position].job;
-                let wanted = |run: &crate::job::LiveRun| {
-                    *slots > 0 && run.ready_at <= horizon && !executing(run.seq)
+                let wanted = |run: &LiveRun| {
+                    let by = if run.is_fresh() && run.lane() == Lane::Ticks {
+                        ticks_by
+                    } else {
+                        horizon
+                    };
+                    *slots > 0 && run.ready_at <= by && !executing(run.seq)
                 };
                 let Some(run) = claim::claim(job, self.worker, ledger.cx.now, wanted) else {
                     break;
                 };
-                self.done.claimed.push(Arc::new(Attempt::new(job, &job.state.live[run], kind)));
+                self.done.claimed.push(Arc::new(Attempt::new(job, &job.state.live[run], kind, at)));
                 *slots -= 1;
                 self.room.take(kind, 1);
                 if at_most_once {

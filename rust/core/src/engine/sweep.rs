@@ -23,7 +23,7 @@ impl Sweep {
     }
 
     pub fn started(&mut self, attempt: &Attempt) {
-        if attempt.ready_at <= self.cutoff {
+        if attempt.owed_since <= self.cutoff {
             self.outstanding.insert(attempt.key());
         }
     }

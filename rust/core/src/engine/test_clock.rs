@@ -79,7 +79,8 @@ impl Engine {
             self.refresh();
         }
         for attempt in self
-            .held
+            .hub
+            .held()
             .iter()
             .filter(|attempt| attempt.parked_until().is_some_and(|until| until <= now))
         {
@@ -95,7 +96,7 @@ impl Engine {
     /// If nothing more can happen at `now`, the next time at which something can.
     fn settled_until(&self, now: Time) -> Option<Time> {
         let mut until = self.next_event().unwrap_or(Time::MAX);
-        for attempt in self.held.iter() {
+        for attempt in self.hub.held().iter() {
             until = until.min(attempt.parked_until().filter(|_| attempt.reason().is_none())?);
         }
         (until > now && !self.hub.has_news_for_engine() && self.outage.retry_at().is_none())

@@ -7,7 +7,6 @@ use super::{Engine, Phase};
 use crate::error::{Error, Result};
 use crate::policy::Level;
 use crate::policy::settle::{Outcome, Report};
-use crate::store::Access;
 use crate::text::quoted;
 use crate::time::{Span, Time};
 
@@ -119,7 +118,8 @@ impl Engine {
 
     /// How early to fire. With handlers at work it is not at all, as one may end just in time.
     pub(super) fn lead(&self) -> Span {
-        let is_idle = self.held.is_empty() && self.reports.is_empty() && self.sweeps.is_empty();
+        let is_idle =
+            self.hub.held().is_empty() && self.reports.is_empty() && self.sweeps.is_empty();
         if is_idle && !self.hub.clock.is_manual() { LEAD } else { Span::ZERO }
     }
 
@@ -138,14 +138,15 @@ impl Engine {
             settings: &self.settings,
             finder: self.finder,
             outlook: &self.outlook,
-            held: &self.held,
+            disowned: &self.disowned,
             reports: &self.reports,
             timed_out: &self.timed_out,
             horizon: self.horizon(),
             room: self.room(),
+            settling: 0,
             done: Done::default(),
         };
-        let result = self.session.with(Access::Write, |ledger| {
+        let result = self.session.carrying(|ledger| {
             if let Some(due) =
                 ahead.filter(|due| (ledger.cx.now..=ledger.cx.now + LEAD).contains(due))
             {
@@ -171,13 +172,13 @@ impl Engine {
 
     fn follow_up(&mut self, done: Done, began: Time) {
         let fruitless = done.fired == 0 && done.claimed.is_empty() && self.reports.is_empty();
-        let now = self.hub.clock.now();
+        let elapsed = self.hub.clock.elapsed();
         if !done.claimed.is_empty() {
             self.hub.dispatch(done.claimed.clone());
         }
         for attempt in done.claimed {
             self.sweeps.iter_mut().for_each(|sweep| sweep.started(&attempt));
-            self.held.insert(attempt, now);
+            self.hub.held().insert(attempt, elapsed);
         }
         for (position, ((attempt, report), run)) in
             self.reports.drain(..).zip(&done.settled).enumerate()
@@ -219,10 +220,12 @@ impl Engine {
             (head, _) => head.map(|key| (key, at)),
         };
         if self.pace.head.is_some_and(|(_, since)| at - since >= HAND_BACK_AFTER) {
-            self.pace.head = None;
-            // With threads to spare, the queue only waits for the GIL.
+            self.pace.head = self.pace.head.map(|(key, _)| (key, at));
             if self.hub.on_threads() > self.settings.threads {
                 self.hand_back();
+            } else {
+                // With threads to spare it waits for the GIL, or for a thread that was refused.
+                self.hub.dispatch(Vec::new());
             }
         }
     }

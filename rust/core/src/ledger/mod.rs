@@ -37,7 +37,11 @@ pub struct Ledger<'a> {
     /// The states as they were loaded, end to end, to tell which have changed.
     loaded_states: Vec<u8>,
     unreadable: Vec<Unreadable>,
+    /// Jobs with running runs as they were last saved, if those are being kept.
+    carried: Option<Carried>,
 }
+
+type Carried = HashMap<JobId, Entry>;
 
 pub struct Entry {
     pub job: Job,
@@ -71,6 +75,20 @@ struct Unreadable {
     cause: String,
 }
 
+impl Loaded {
+    fn new(job: &Job, keys: Keys, state: Range<usize>) -> Loaded {
+        let (definition, args) = (job.definition.clone(), job.args.clone());
+        Loaded {
+            keys,
+            state,
+            last_seq: job.state.last_seq,
+            named: job.name.is_some(),
+            definition,
+            args,
+        }
+    }
+}
+
 impl Entry {
     /// How many slots of `group` the stored row holds.
     pub fn stored_slots(&self, group: &str) -> i64 {
@@ -89,6 +107,7 @@ impl<'a> Ledger<'a> {
             positions: HashMap::default(),
             loaded_states: Vec::new(),
             unreadable: Vec::new(),
+            carried: None,
         }
     }
 
@@ -113,6 +132,20 @@ impl<'a> Ledger<'a> {
             Ok(())
         })?;
         Ok(found)
+    }
+
+    /// Locks jobs whose runs have ended, reading only those that were not carried over.
+    pub fn load_carried(&mut self, mut ids: Vec<JobId>) -> Result<()> {
+        self.entries.reserve(2 * ids.len());
+        ids.retain(|id| {
+            let Some(entry) = self.carried.as_mut().and_then(|carried| carried.remove(id)) else {
+                return true;
+            };
+            self.positions.insert(*id, self.entries.len());
+            self.entries.push(entry);
+            false
+        });
+        self.load(Find::Ids(&ids), Lock::Wait).map(drop)
     }
 
     pub fn position(&self, id: JobId) -> Option<usize> {
@@ -219,13 +252,6 @@ fn decode(
         slots: row.maybe_int(8)?,
     };
     states.extend_from_slice(bytes);
-    let loaded = Loaded {
-        keys,
-        state: states.len() - bytes.len()..states.len(),
-        last_seq: job.state.last_seq,
-        named: job.name.is_some(),
-        definition: job.definition.clone(),
-        args: job.args.clone(),
-    };
+    let loaded = Loaded::new(&job, keys, states.len() - bytes.len()..states.len());
     Ok(Ok(Entry { job, route: keys.route, loaded: Some(loaded) }))
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::find::{AILING, FAILING, ON_A_STREAK, PAUSED, STREAK};
-use super::{Entry, Keys, Ledger, backlog, history, totals};
+use super::{Entry, Keys, Ledger, Loaded, backlog, history, totals};
 use crate::error::Result;
 use crate::job::{Job, State};
 use crate::policy::{Level, Log, claim};
@@ -62,8 +62,21 @@ impl Ledger<'_> {
             &std::mem::take(&mut self.cx.tally),
             self.cx.rng.i64(0..totals::SHARDS),
         )?;
+        self.carry_running();
         self.clear();
         Ok(moved)
+    }
+
+    fn carry_running(&mut self) {
+        let Some(carried) = &mut self.carried else { return };
+        for mut entry in self.entries.drain(..) {
+            if entry.job.running() == 0 {
+                carried.remove(&entry.job.id);
+            } else {
+                entry.loaded = Some(Loaded::new(&entry.job, keys_of(&entry), 0..0));
+                carried.insert(entry.job.id, entry);
+            }
+        }
     }
 
     fn write_jobs(&mut self) -> Result<bool> {
@@ -142,7 +155,7 @@ fn is_gone(job: &Job) -> bool {
     job.name.is_none() && job.state.live.is_empty()
 }
 
-fn is_redefined(job: &Job, old: &super::Loaded) -> bool {
+fn is_redefined(job: &Job, old: &Loaded) -> bool {
     let same = Arc::ptr_eq(&job.definition, &old.definition)
         || job.definition.stored() == old.definition.stored();
     !same || job.args != old.args || job.name.is_some() != old.named

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::Ledger;
+use super::{Carried, Ledger};
 use crate::clock::Clock;
 use crate::definition::Definitions;
 use crate::error::Result;
@@ -18,11 +18,20 @@ pub struct Session {
     /// What committed transactions had to say, until it is taken.
     pub logs: Vec<Log>,
     pub rng: Rng,
+    /// What the last write left running, and the store's epoch then.
+    carried: (Option<u64>, Carried),
 }
 
 impl Session {
     pub fn new(store: Box<dyn Store>, clock: Arc<Clock>, rng: Rng) -> Session {
-        Session { store, clock, definitions: Definitions::default(), logs: Vec::new(), rng }
+        Session {
+            store,
+            clock,
+            definitions: Definitions::default(),
+            logs: Vec::new(),
+            rng,
+            carried: Default::default(),
+        }
     }
 
     /// Runs `work` in one transaction. `now` is read once the store has let it in.
@@ -31,12 +40,28 @@ impl Session {
         access: Access,
         work: impl FnOnce(&mut Ledger<'_>) -> Result<T>,
     ) -> Result<T> {
+        if access == Access::Write {
+            self.carried = Default::default();
+        }
         let Session { store, clock, definitions, rng, .. } = self;
         let (value, logs) = store.with(access, |txn| {
             let mut ledger = Ledger::new(txn, definitions, Context::new(clock.now(), rng.fork()));
             Ok((work(&mut ledger)?, ledger.cx.logs))
         })?;
         self.logs.extend(logs);
+        Ok(value)
+    }
+
+    /// A write that remembers the jobs it leaves running. While nobody else writes, the next one
+    /// need not read them again to record their results.
+    pub fn carrying<T>(&mut self, work: impl FnOnce(&mut Ledger<'_>) -> Result<T>) -> Result<T> {
+        let (was, carried) = std::mem::take(&mut self.carried);
+        let (value, carried) = self.with(Access::Write, |ledger| {
+            let epoch = ledger.txn.epoch();
+            ledger.carried = epoch.map(|_| if epoch == was { carried } else { Carried::default() });
+            Ok((work(ledger)?, (epoch, ledger.carried.take().unwrap_or_default())))
+        })?;
+        self.carried = carried;
         Ok(value)
     }
 

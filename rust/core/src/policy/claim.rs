@@ -5,6 +5,9 @@ use crate::job::{Claim, Job, Lane, LiveRun, WorkerId};
 use crate::run::Cause;
 use crate::time::Time;
 
+/// A backfill starts nothing new while this many of its runs wait to retry.
+const MOST_RETRYING: usize = 128;
+
 /// The pending runs that nothing but their own `ready_at` holds back, in order of precedence.
 fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
     let (live, options) = (&job.state.live, &job.definition.options);
@@ -12,20 +15,33 @@ fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
     let in_order = options.overlap != Overlap::Allow;
     let catching_up = options.catchup == Catchup::All
         && live.iter().any(|run| run.cause == Cause::Catchup && run.claim.is_some());
+    let is_swamped = live.len() > MOST_RETRYING
+        && live.iter().filter(|run| run.retrying).count() >= MOST_RETRYING;
+    let is_held = move |run: &LiveRun| match run.lane() {
+        Lane::Manual => false,
+        Lane::Ticks => job.state.paused || (catching_up && run.cause == Cause::Catchup),
+        Lane::Backfill => job.state.paused || (is_swamped && run.is_fresh()),
+    };
+
     let class = move |backfill: bool| {
-        (live.iter().enumerate())
-            .filter(move |(_, run)| {
-                run.claim.is_none() && (run.lane() == Lane::Backfill) == backfill
-            })
-            .filter(move |(_, run)| !job.state.paused || run.lane() == Lane::Manual)
-            .filter(move |(_, run)| !(catching_up && run.cause == Cause::Catchup))
-            .take(if !has_slot {
-                0
-            } else if in_order {
-                1
-            } else {
-                usize::MAX
-            })
+        let (mut has_head, mut head_retries) = (false, false);
+        let runs = live.iter().enumerate().filter(move |(_, run)| {
+            has_slot
+                && run.claim.is_none()
+                && (run.lane() == Lane::Backfill) == backfill
+                && !is_held(run)
+        });
+        runs.filter(move |(_, run)| {
+            // A backfill of ticks yet to come has no place in line, and a trigger passes a retry.
+            if !in_order || (backfill && run.is_fresh() && run.scheduled_at > run.fired_at) {
+                return true;
+            }
+            let goes = !has_head || (head_retries && run.lane() == Lane::Manual && run.is_fresh());
+            if goes {
+                (has_head, head_retries) = (true, run.retrying);
+            }
+            goes
+        })
     };
     class(false).chain(class(true))
 }

@@ -30,17 +30,23 @@ pub fn redefine(job: &mut Job, declaration: &Declaration, cx: &mut Context) -> R
         };
         return Err(Error::Invalid(format!("schedule {}: {remedy}", quoted(job.name()))));
     }
-    let had_ended = job.state.plan.zip(old.options.end).is_some_and(|(plan, end)| plan.tick > end);
     (job.definition, job.args) = (new.clone(), declaration.args.clone());
-    let (was, is) = (&old.options, &new.options);
+    let (was, is, planned) = (&old.options, &new.options, job.state.plan);
+    let restarts_at = job.state.used.map_or(cx.now, |used| used.tick.max(cx.now));
     if !old.timing.same_as(&new.timing) {
         plan::start_over(job, cx.now, cx);
-    } else if matches!(new.timing.rule, Rule::Once(_)) && job.state.plan.is_none() {
-        // It has fired.
-    } else if was.start != is.start || (had_ended && was.end != is.end) {
-        plan::start_over(job, job.state.used.map_or(cx.now, |used| used.tick.max(cx.now)), cx);
-    } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
-        plan::set(job, job.state.plan.map(|plan| plan.tick), cx);
+    } else if let Some(planned) = planned {
+        let came_from_start = was.start != is.start && was.start > Some(cx.now);
+        let had_ended = was.end != is.end && was.end.is_some_and(|end| planned.tick > end);
+        if came_from_start || had_ended {
+            plan::start_over(job, restarts_at, cx);
+        } else if let Some(start) = is.start.filter(|start| *start > planned.tick) {
+            let before = start - Span::MICROSECOND;
+            pass_over_due(job, before, "they were before the schedule's new start", cx);
+            plan::start_over(job, before, cx);
+        } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
+            plan::set(job, Some(planned.tick), cx);
+        }
     }
     Ok(())
 }
@@ -64,10 +70,17 @@ pub fn resume(job: &mut Job, cx: &mut Context) {
         Rule::Every(interval) => Some(plan::on_beat(first.tick, interval, after)),
         Rule::AfterFinish(interval) => Some(cx.now + interval),
     };
-    let until = definition.options.end.map_or(cx.now, |end| end.min(cx.now));
-    let count = 1 + definition.timing.count_after(first.tick, until);
-    cx.pass_over(job, RunState::Skipped, first.tick, count, "the schedule was paused");
+    pass_over_due(job, cx.now, "the schedule was paused", cx);
     plan::set(job, next, cx);
+}
+
+/// Records the ticks that are due, up to `until`, as skipped.
+fn pass_over_due(job: &mut Job, until: Time, why: &str, cx: &mut Context) {
+    if let Some(first) = job.next().filter(|plan| plan.due() <= cx.now) {
+        let until = until.min(cx.now).min(job.definition.options.end.unwrap_or(Time::MAX));
+        let count = 1 + job.definition.timing.count_after(first.tick, until);
+        cx.pass_over(job, RunState::Skipped, first.tick, count, why);
+    }
 }
 
 pub fn trigger(job: &mut Job, cx: &mut Context) -> Result<Run> {

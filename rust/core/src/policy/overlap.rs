@@ -6,6 +6,7 @@ use crate::job::{Job, Lane, LiveRun, Skips};
 use crate::run::{Cause, RunId, RunState};
 use crate::text::counted;
 use crate::time::Time;
+use crate::timing::Rule;
 
 pub const BACKLOG_CAP: usize = 10_000;
 
@@ -19,11 +20,10 @@ pub(super) fn admit(job: &mut Job, tick: Time, due: Time, cause: Cause, cx: &mut
             supersede_catchup(job, cx);
         }
     }
-    // One tick may wait for a manual run, and backfill runs count only while they execute.
-    let backfilling =
-        || job.state.live.iter().any(|run| run.lane() == Lane::Backfill && run.claim.is_some());
+    // One tick may wait for a manual or a backfill run. A one-off has no later tick, so it waits too.
+    let is_one_off = matches!(job.definition.timing.rule, Rule::Once(_));
     let waiting = job.in_lane(Lane::Ticks);
-    if skips && cause == Cause::Timer && (waiting > 0 || backfilling()) {
+    if skips && cause == Cause::Timer && waiting > 0 && !is_one_off {
         skip(job, tick, "an earlier run was still pending or running (overlap='skip')", cx);
     } else if waiting >= BACKLOG_CAP {
         skip(job, tick, "the backlog is full, at 10,000 runs", cx);
@@ -57,6 +57,17 @@ pub(super) fn end_retries(job: &mut Job, cx: &mut Context) {
     for run in job.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
         cx.finish(job, &run, RunState::Failed, cx.now, run.error.clone());
     }
+}
+
+/// The same, for a run that fails while a tick is already waiting for it. Catch-up runs that came
+/// together each get their retries.
+pub(super) fn must_give_way(job: &Job, failed: &LiveRun) -> bool {
+    let is_sibling = |run: &LiveRun| (run.cause, run.fired_at) == (failed.cause, failed.fired_at);
+    let waits =
+        |run: &LiveRun| run.lane() == Lane::Ticks && run.seq > failed.seq && !is_sibling(run);
+    job.definition.options.overlap == Overlap::Skip
+        && failed.lane() != Lane::Backfill
+        && job.state.live.iter().any(waits)
 }
 
 /// Only the newest catch-up run waits, or a job slower than its heartbeat would pile them up.

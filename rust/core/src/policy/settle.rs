@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Context, Level, plan};
+use super::{Context, Level, overlap, plan};
 use crate::definition::{FOREVER, Options};
 use crate::job::{Claim, Job, LiveRun, WorkerId};
 use crate::run::{Run, RunId, RunState};
 use crate::tally::Measure;
-use crate::text::counted;
+use crate::text::{counted, last_line};
 use crate::time::{Span, Time};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -65,10 +65,11 @@ pub fn settle(
             (Some(RunState::Cancelled), Some("cancelled on request".into()))
         }
         Outcome::Cancelled => (Some(RunState::Cancelled), Some("cancelled on request".into())),
-        Outcome::Failed(error) => (
-            fail(&mut run, &definition.options, at).then_some(RunState::Failed),
-            Some(error.clone()),
-        ),
+        Outcome::Failed(error) => {
+            let is_last =
+                overlap::must_give_way(job, &run) || fail(&mut run, &definition.options, at);
+            (is_last.then_some(RunState::Failed), Some(error.clone()))
+        }
         Outcome::Released if definition.options.recoveries == 0 => {
             let why = "its process stopped, and recoveries=0 rules out running it again";
             (Some(RunState::Cancelled), Some(why.into()))
@@ -89,7 +90,11 @@ pub fn settle(
             cx.finished.last().cloned()
         }
         None => {
-            run.error = error;
+            // They all share one row, so only a few keep a whole traceback while they wait.
+            let is_crowded =
+                job.state.live.iter().filter(|run| run.error.is_some()).nth(3).is_some();
+            run.error =
+                error.map(|error| if is_crowded { last_line(&error).into() } else { error });
             job.state.live.insert(position, run);
             Some(job.state.live[position].to_run(job.id))
         }

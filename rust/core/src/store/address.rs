@@ -44,18 +44,23 @@ impl Address {
                 "{cause}; a store is a file path, ':memory:' or a postgresql:// URL"
             )))
         };
+        let is_setting = |word: &str| {
+            word.split_once('=').is_some_and(|(key, _)| {
+                ["password", "dbname", "host"].contains(&&*key.to_lowercase())
+            })
+        };
         // What is refused here is not echoed, since it may hold a password.
         let Some((scheme, rest)) = text.trim().split_once("://") else {
             return match text.trim() {
                 "" => refuse("the store is an empty string"),
                 ":memory:" => Ok(Address::Memory(Memory::default())),
-                _ if ["password=", "dbname=", "host="].iter().any(|key| text.contains(key)) => {
+                _ if text.split([' ', ';']).any(is_setting) => {
                     refuse("the store looks like a key=value connection string")
                 }
                 typo if typo.starts_with("postgres") && typo.contains(':') => {
                     refuse("the store looks like a URL without its ://")
                 }
-                _ => Address::file(text.into()),
+                path => Address::file(path.into()),
             };
         };
         let scheme = scheme.to_lowercase();
@@ -64,6 +69,7 @@ impl Address {
                 Ok(Address::Postgres(Arc::new(Server::parse(rest)?)))
             }
             Some("sqlite") => match rest.strip_prefix('/') {
+                Some(path) if path.contains('?') => refuse("a SQLite URL takes no options"),
                 Some(path) if !path.contains("://") => Address::parse(path),
                 _ => refuse("a SQLite URL has three slashes, as in sqlite:///jobs.db"),
             },

@@ -8,6 +8,7 @@ pub mod postgres;
 pub mod sqlite;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use self::address::{Address, Role};
 use crate::error::Result;
@@ -15,6 +16,8 @@ use crate::time::Time;
 
 /// The newest layout that this version can read. Migrations are numbered up to it.
 pub const FORMAT: i64 = 1;
+
+pub type Duty = Arc<dyn Fn() + Send + Sync>;
 
 pub trait Store: Send {
     /// Runs `work` once, in one transaction. The store is opened, or reopened, as needed.
@@ -29,6 +32,9 @@ pub trait Store: Send {
 
     /// Housekeeping between transactions. What can wait is done only when `idle`.
     fn tidy(&mut self, _idle: bool) {}
+
+    /// Gives it something to call now and then while it waits for a server.
+    fn while_waiting(&mut self, _duty: Duty) {}
 
     /// Whether other processes can go on using it while this one cannot.
     fn is_remote(&self) -> bool;
@@ -79,6 +85,9 @@ pub trait Txn {
 
     /// Takes a named lock until the transaction ends. Without `wait`, it may say no.
     fn lock(&mut self, name: &str, wait: bool) -> Result<bool>;
+
+    /// A number that stays the same until another connection writes, where the store can tell.
+    fn epoch(&self) -> Option<u64>;
 
     /// Has other processes look at the store once this commits.
     fn announce(&mut self);

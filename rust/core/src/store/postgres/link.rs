@@ -1,17 +1,21 @@
 //! One connection, driven by the calling thread, with a time limit on every call.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{AsyncMessage, Client};
 
 use super::{Failure, Server};
+use crate::store::Duty;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(8);
+
+const DUTY_EVERY: Duration = Duration::from_millis(25);
 
 pub struct Link {
     /// `None` only while it is dropped.
@@ -20,10 +24,11 @@ pub struct Link {
     /// Marks this connection's own notifications.
     pub signature: String,
     notified: Arc<AtomicBool>,
+    duty: Duty,
 }
 
 impl Link {
-    pub fn connect(server: &Server) -> Result<Link, Failure> {
+    pub fn connect(server: &Server, duty: Duty) -> Result<Link, Failure> {
         let runtime =
             Builder::new_current_thread().enable_all().thread_keep_alive(Duration::ZERO).build();
         let runtime = runtime.map_err(|error| Failure::Broken(error.to_string()))?;
@@ -40,7 +45,7 @@ impl Link {
                 result => result,
             }
         };
-        let (client, mut connection) = match within(&runtime, CONNECT_WITHIN, connecting) {
+        let (client, mut connection) = match within(&runtime, CONNECT_WITHIN, &duty, connecting) {
             Ok(connected) => connected,
             Err(failure) => {
                 runtime.shutdown_background();
@@ -60,7 +65,13 @@ impl Link {
                 }
             }
         });
-        Ok(Link { parts: Some((client, runtime)), pid: std::process::id(), signature, notified })
+        Ok(Link {
+            parts: Some((client, runtime)),
+            pid: std::process::id(),
+            signature,
+            notified,
+            duty,
+        })
     }
 
     pub fn call<'a, T, F>(
@@ -72,7 +83,7 @@ impl Link {
         F: Future<Output = Result<T, tokio_postgres::Error>>,
     {
         let (client, runtime) = self.parts.as_ref().expect("it is not being dropped");
-        within(runtime, limit, work(client))
+        within(runtime, limit, &self.duty, work(client))
     }
 
     /// Reads whatever the server has sent, without waiting, and says whether the link is still up.
@@ -112,12 +123,15 @@ impl Drop for Link {
 fn within<T>(
     runtime: &Runtime,
     limit: Duration,
+    duty: &Duty,
     work: impl Future<Output = Result<T, tokio_postgres::Error>>,
 ) -> Result<T, Failure> {
-    match runtime.block_on(async { tokio::time::timeout(limit, work).await }) {
-        Ok(result) => Ok(result?),
-        Err(_) => {
-            Err(Failure::Broken(format!("timed out: the server did not answer within {limit:?}")))
+    let (asked, mut work) = (Instant::now(), pin!(work));
+    while asked.elapsed() < limit {
+        match runtime.block_on(async { tokio::time::timeout(DUTY_EVERY, &mut work).await }) {
+            Ok(result) => return Ok(result?),
+            Err(_) => duty(),
         }
     }
+    Err(Failure::Broken(format!("timed out: the server did not answer within {limit:?}")))
 }

@@ -15,7 +15,7 @@ use tokio_postgres::error::SqlState;
 use self::link::Link;
 use self::txn::Transaction;
 pub use self::url::Server;
-use super::{Access, Role, Store, Txn};
+use super::{Access, Duty, Role, Store, Txn};
 use crate::error::{Error, Result};
 use crate::time::Span;
 
@@ -29,6 +29,7 @@ pub struct Postgres {
     server: Arc<Server>,
     role: Role,
     link: Option<Link>,
+    duty: Duty,
     prepared: bool,
     limit: Duration,
     begin_write: String,
@@ -57,6 +58,7 @@ impl Postgres {
             server,
             role,
             link: None,
+            duty: Arc::new(|| {}),
             prepared: false,
             limit: limit.to_std(),
             begin_write: format!(
@@ -76,7 +78,8 @@ impl Postgres {
             return Ok(link);
         }
         let server = &*self.server;
-        let link = Link::connect(server).map_err(|failure| failure.explain(server))?;
+        let link =
+            Link::connect(server, self.duty.clone()).map_err(|failure| failure.explain(server))?;
         if !self.prepared {
             schema::prepare(&link, server, self.role.may_create())?;
             self.prepared = true;
@@ -161,6 +164,10 @@ impl Store for Postgres {
         Ok(notified || self.looked.is_none_or(|at| at.elapsed() >= BACKSTOP))
     }
 
+    fn while_waiting(&mut self, duty: Duty) {
+        self.duty = duty;
+    }
+
     fn is_remote(&self) -> bool {
         true
     }
@@ -221,6 +228,8 @@ impl From<tokio_postgres::Error> for Failure {
             // After a failover, a new connection may find the new primary.
             SqlState::READ_ONLY_SQL_TRANSACTION => Failure::Broken(cause),
             _ if reported.severity() == "FATAL" => Failure::Broken(cause),
+            // The same data would be refused again.
+            _ if reported.code().code().starts_with("22") => Failure::Lasting(cause),
             _ => Failure::Passing(cause),
         }
     }

@@ -14,7 +14,12 @@ const LIMIT: Duration = Duration::from_secs(30);
 pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<()> {
     let refuse = |cause: String| Err(Failure::Lasting(cause).explain(server));
     let schema = &server.schema;
-    match format_of(&mut Transaction::new(link, server, LIMIT, None), schema)? {
+    let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, None);
+    let sql = "SELECT 1::bigint WHERE current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')";
+    if txn.number(sql, &[])?.is_none() {
+        return refuse("its encoding cannot hold every name and error; use a UTF8 database".into());
+    }
+    match format_of(txn, schema)? {
         FORMAT => return Ok(()),
         0 if !may_create => {
             return refuse(format!("the database has no zenzip store in schema {schema}"));

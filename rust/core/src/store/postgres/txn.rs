@@ -172,6 +172,10 @@ impl Txn for Transaction<'_> {
         Ok((self as &mut dyn Txn).number(sql, &[key.as_str().into()])?.is_some())
     }
 
+    fn epoch(&self) -> Option<u64> {
+        None
+    }
+
     fn announce(&mut self) {
         self.announces = true;
     }

@@ -61,6 +61,15 @@ impl Server {
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             config.host(variable("PGHOST").unwrap_or(DEFAULT_HOST.into()));
         }
+        if let ([], Some(port)) = (config.get_ports(), variable("PGPORT")) {
+            config.port(port.parse().map_err(|_| "PGPORT is not a port number")?);
+        }
+        if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
+            config.user(user);
+        }
+        if let (None, Some(database)) = (config.get_dbname(), variable("PGDATABASE")) {
+            config.dbname(database);
+        }
         if let (None, Some(password)) = (config.get_password(), variable("PGPASSWORD")) {
             config.password(password);
         }

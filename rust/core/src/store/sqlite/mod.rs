@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode};
 
 use self::fork::Slot;
-use self::open::{Checks, Open, log_of};
+use self::open::{Checks, Mark, Open, log_of};
 use self::txn::{Spellings, Transaction};
 use super::{Access, Role, Store, Txn};
 use crate::clock::Clock;
@@ -36,8 +36,10 @@ pub struct Sqlite {
     checks: Checks,
     clock: Arc<Clock>,
     spellings: Spellings,
-    /// For a database in memory, whose one connection cannot tell its users' writes apart.
-    seen_changes: u64,
+    /// How the database stood when this last touched it, and how often it has been found otherwise.
+    mark: Option<Mark>,
+    epoch: u64,
+    reported_epoch: u64,
 }
 
 impl Sqlite {
@@ -60,7 +62,9 @@ impl Sqlite {
             },
             clock,
             spellings: Spellings::default(),
-            seen_changes: 0,
+            mark: None,
+            epoch: 0,
+            reported_epoch: 0,
         }
     }
 
@@ -88,6 +92,12 @@ impl Sqlite {
     fn execute(&self, connection: &Connection, sql: &str) -> Result<()> {
         let run = || connection.prepare_cached(sql)?.raw_query().next().map(drop);
         run().map_err(|error| Failure::from(error).explain(&self.label))
+    }
+
+    fn notice_other_writers(&mut self, open: &Open) -> Result<()> {
+        let mark = open.mark().map_err(|failure| failure.explain(&self.label))?;
+        self.epoch += u64::from(self.mark.replace(mark) != Some(mark));
+        Ok(())
     }
 
     /// Most commits stop at the operating system, which survives any crash of a process.
@@ -138,18 +148,22 @@ impl Store for Sqlite {
         };
         let (asked, mut begun) = (Instant::now(), false);
         loop {
-            let result = self.with_open(|store, Open { connection, .. }| {
+            let result = self.with_open(|store, open| {
+                let connection = &open.connection;
                 let _rollback = Rollback(connection);
                 begin.map_or(Ok(()), |begin| store.execute(connection, begin))?;
                 begun = true;
-                let nothing_unseen = store.seen_changes == connection.total_changes();
-                let (label, spellings) = (&store.label, &mut store.spellings);
-                let mut txn = Transaction { connection, label, spellings, durable: false };
+                let writes = matches!(access, Access::Write | Access::WriteOnce);
+                if writes {
+                    store.notice_other_writers(open)?;
+                }
+                let (label, spellings, epoch) = (&store.label, &mut store.spellings, store.epoch);
+                let mut txn = Transaction { connection, label, spellings, epoch, durable: false };
                 work(&mut txn)?;
                 let durable = txn.durable;
                 begin.map_or(Ok(()), |_| store.execute(connection, "COMMIT"))?;
-                if nothing_unseen {
-                    store.seen_changes = connection.total_changes();
+                if let Some(mark) = store.mark.as_mut().filter(|_| writes) {
+                    mark.own_changes = connection.total_changes();
                 }
                 if durable { store.flush_log() } else { Ok(()) }
             });
@@ -164,19 +178,8 @@ impl Store for Sqlite {
     }
 
     fn changed(&mut self) -> Result<bool> {
-        self.with_open(|store, open| {
-            if store.path.is_none() {
-                let changes = open.connection.total_changes();
-                return Ok(std::mem::replace(&mut store.seen_changes, changes) != changes);
-            }
-            let read = || {
-                open.connection
-                    .prepare_cached("PRAGMA data_version")?
-                    .query_row([], |row| row.get(0))
-            };
-            let version = read().map_err(|error| Failure::from(error).explain(&store.label))?;
-            Ok(open.data_version.replace(version) != Some(version))
-        })
+        self.with_open(|store, open| store.notice_other_writers(open))?;
+        Ok(std::mem::replace(&mut self.reported_epoch, self.epoch) != self.epoch)
     }
 
     fn tidy(&mut self, idle: bool) {

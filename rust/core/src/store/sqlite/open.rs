@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,7 +25,16 @@ pub struct Open {
     pub connection: Connection,
     /// The length of the write-ahead log after this connection's last commit, in pages.
     pub log_pages: Arc<AtomicI32>,
-    pub data_version: Option<i64>,
+    serial: u64,
+}
+
+/// It changes with every write that this connection has seen.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mark {
+    connection: u64,
+    others_version: i64,
+    /// A database in memory has one connection for all its users.
+    pub own_changes: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -117,7 +126,17 @@ impl Open {
             shared.store(pages, Relaxed);
             Ok(())
         }))?;
-        Ok(Open { connection, log_pages, data_version: None })
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Ok(Open { connection, log_pages, serial: OPENED.fetch_add(1, Relaxed) })
+    }
+
+    pub fn mark(&self) -> Result<Mark, Failure> {
+        let mut statement = self.connection.prepare_cached("PRAGMA data_version")?;
+        Ok(Mark {
+            connection: self.serial,
+            others_version: statement.query_row([], |row| row.get(0))?,
+            own_changes: self.connection.total_changes(),
+        })
     }
 
     /// Closes without folding the log into the file.

@@ -15,6 +15,7 @@ pub struct Transaction<'a> {
     pub connection: &'a Connection,
     pub label: &'a str,
     pub spellings: &'a mut Spellings,
+    pub epoch: u64,
     pub durable: bool,
 }
 
@@ -112,6 +113,10 @@ impl Txn for Transaction<'_> {
 
     fn lock(&mut self, _name: &str, _wait: bool) -> Result<bool> {
         Ok(true)
+    }
+
+    fn epoch(&self) -> Option<u64> {
+        Some(self.epoch)
     }
 
     fn announce(&mut self) {}

@@ -6,19 +6,21 @@ use std::sync::Arc;
 use chrono::{Datelike, NaiveDate};
 use croner::time::days_in_month;
 use foldhash::HashMap;
+use once_cell::race::OnceBox;
 
 use crate::error::Checked;
 
 /// Weekdays and leap years repeat in this many days, within a century.
-pub const CYCLE: i64 = 28 * 365 + 7;
+const CYCLE: i64 = 28 * 365 + 7;
 /// 2001-01-01, where such a cycle starts, in days since the epoch.
-pub const CYCLE_START: i64 = 11_323;
+const CYCLE_START: i64 = 11_323;
 
 #[derive(Debug)]
 pub struct Dates {
     months: u16,
     /// One bit a day, by the month's length from 28 and the weekday of its 1st from Sunday.
     days: [[u32; 7]; 4],
+    shortest_gap: OnceBox<i64>,
 }
 
 impl Dates {
@@ -56,11 +58,20 @@ impl Dates {
             })
         });
         let months = bits(12, &|month| pattern.month_match(month).unwrap_or(false)) as u16;
-        let dates = Dates { months, days };
+        let dates = Dates { months, days, shortest_gap: OnceBox::new() };
         match dates.first(CYCLE_START, CYCLE_START + CYCLE) {
             Some(_) => Ok(dates),
             None => Err("it never fires, as no date matches; L is the last day of a month".into()),
         }
+    }
+
+    /// The fewest days between two matches.
+    pub fn shortest_gap(&self) -> i64 {
+        *self.shortest_gap.get_or_init(|| {
+            let after = |day: &i64| self.first(day + 1, CYCLE_START + 2 * CYCLE);
+            let days = Vec::from_iter(std::iter::successors(after(&CYCLE_START), after));
+            Box::new(days.windows(2).map(|pair| pair[1] - pair[0]).min().unwrap_or(CYCLE))
+        })
     }
 
     /// The first match in `from..=last`, in days since the epoch.

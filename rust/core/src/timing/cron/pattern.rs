@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::dates::{CYCLE, CYCLE_START, Dates};
+use super::dates::Dates;
 use super::field::members;
 use super::syntax::Fields;
 use crate::error::Checked;
@@ -57,13 +57,7 @@ impl Pattern {
             shortest = gaps.clone().map(|gap| gap - extent).fold(shortest, i64::min);
             extent += gaps.sum::<i64>();
         }
-        let next = |from| self.first_day(from, CYCLE_START + 2 * CYCLE);
-        let mut day = next(CYCLE_START).unwrap_or(CYCLE_START);
-        while let Some(later) = next(day + 1).filter(|_| shortest > DAY - extent) {
-            shortest = shortest.min((later - day) * DAY - extent);
-            day = later;
-        }
-        shortest
+        shortest.min(self.dates.as_ref().map_or(1, |dates| dates.shortest_gap()) * DAY - extent)
     }
 
     /// The first matching day in `from..=last`, in days since the epoch.
