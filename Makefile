@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test test-rust test-python lint format bench bench-short simulate fuzz wheel build
+.PHONY: demo test test-rust test-python lint format bench bench-short simulate fuzz wheel check-wheel build
 
 demo: build
 	python examples/demo.py
@@ -34,6 +34,7 @@ format: $(VENV)/.lint
 	cargo fmt --all
 
 bench: build $(VENV)/.bench
+	python -m pip install --quiet "honker>=0.5" 2>/dev/null || true
 	PYTHONPATH=tests python -m benches $(ARGS)
 	python -m pytest benches/calls.py -q --benchmark-columns=median,ops --benchmark-sort=name
 
@@ -52,7 +53,16 @@ fuzz:
 	done
 
 wheel: $(VENV)/.build
+	rm -rf dist
 	maturin build --release --locked --out dist
+
+# INSTALL may also be a source package, or git+file://$(CURDIR).
+INSTALL ?= dist/*.whl
+check-wheel: wheel $(VENV)/.test
+	clean=$$(mktemp -d) && trap 'rm -rf "$$clean"' EXIT && \
+	$(PYTHON) -m venv "$$clean" && "$$clean/bin/python" -m pip install --quiet $(INSTALL) && \
+	"$$clean/bin/zenzip" next @daily && \
+	ZENZIP_TEST_PYTHON="$$clean/bin/python" python -m pytest -q tests/test_examples.py -k readme
 
 build: $(VENV)/.build
 	maturin develop --release --locked --quiet
@@ -62,6 +72,7 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --upgrade "pip>=25.1"
 
 # One marker for each dependency group of pyproject.toml.
+.PRECIOUS: $(VENV)/.%
 $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@

@@ -3,9 +3,9 @@ import contextlib
 import threading
 
 import pytest
-from support import eventually, states
 
 import zenzip
+from support import eventually, states
 
 
 def test_async_handlers_run_on_the_loop_that_started_the_app(app, clock):

@@ -116,10 +116,16 @@ def test_check_does_not_touch_the_store_even_if_the_module_starts(launch, tmp_pa
         ("jobs:app", "def", "SyntaxError"),
         ("jobs:app", "app.schedule('x', '61 * * * *', print)", "61"),
         ("jobs:app", "app.schedule('x', '@daily')", "no handler"),
-        ("jobs:app", "app.run_forever()", "__main__"),
+        ("jobs:app", "app.status()", "__main__"),
     ],
 )
 def test_a_bad_app_is_one_line(launch, tmp_path, target, line, hint):
     launch.write(f"{ONCE}    {line}\n", "jobs.db", "jobs.py")
     assert hint in complaint("check", target, cwd=tmp_path)
+    assert not (tmp_path / "jobs.db").exists()
+
+
+def test_a_script_that_runs_its_app_without_a_main_guard_can_be_checked(launch, tmp_path):
+    launch.write(f"{ONCE}    app.run_forever()\n", "jobs.db", "jobs.py")
+    assert launch.python("-m", "zenzip", "check", "jobs:app").wait() == 0
     assert not (tmp_path / "jobs.db").exists()

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from zenzip.cli import wording
+from zenzip import _wording as wording
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pickle
 from datetime import datetime, timedelta
 
 import pytest
-from support import at, eventually, states
 
 import zenzip
+from support import at, eventually, states
 from zenzip import InvalidScheduleError, UnknownRunError, UnknownScheduleError
 
 

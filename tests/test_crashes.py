@@ -9,8 +9,8 @@ from datetime import timedelta
 from itertools import pairwise
 
 import pytest
-from support import eventually
 
+from support import eventually
 from zenzip import Client
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they rely on Linux's /proc")
@@ -30,7 +30,8 @@ STORM = """
         time.sleep(0.03)
 
     for overlap in ("skip", "queue", "allow"):
-        app.schedule(overlap, {"every": "50ms"}, work, overlap=overlap, catchup="all", recoveries=99)
+        options = {"every": "50ms", "overlap": overlap, "catchup": "all", "recoveries": 99}
+        app.schedule(overlap, options, work)
     app.start()
     say("ready")
     app.run_forever()
@@ -213,8 +214,9 @@ def test_an_old_and_a_new_version_run_side_by_side(launch, store, client):
     script = """
         version, every = sys.argv[1:]
         app = zenzip.App(STORE, history=10_000)
+        note = lambda tick: say(tick.schedule, tick.scheduled_at.isoformat())
         for name in ("both", version):
-            app.schedule(name, {"every": every}, lambda t: say(t.schedule, t.scheduled_at.isoformat()))
+            app.schedule(name, {"every": every}, note)
         app.run_forever()
     """
     old = launch(script, store, "old", "20ms")

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 import pytest
 from cronsim import CronSim
-from support import at
 
+from support import at
 from zenzip import Cron, InvalidScheduleError
 
 ZONES = sorted(available_timezones() - {"localtime"})
@@ -100,6 +100,7 @@ def test_what_differs_at_a_clock_change_is_not_the_same_expression():
         ("*/10 * * * * *", "Every 10 seconds"),
         ("@hourly", "Every hour"),
         ("0 */2 * * *", "Every 2 hours"),
+        ("45 */2 * * *", "At minute 45, every 2 hours"),
         ("5 * * * *", "At minute 5, every hour"),
         ("*/15 9-17 * * 6", "Every 15 minutes, from 09:00 to 17:59 on Saturday"),
         ("*/25 * * * *", "At minutes 0, 25 and 50, every hour"),

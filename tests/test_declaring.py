@@ -5,9 +5,9 @@ import sys
 from datetime import datetime, timedelta
 
 import pytest
-from support import at
 
 import zenzip
+from support import at
 from zenzip import App, InvalidScheduleError
 
 

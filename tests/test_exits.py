@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support import eventually, states
 
+from support import eventually, states
 from zenzip import Client
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they send POSIX signals")

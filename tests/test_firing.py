@@ -4,9 +4,9 @@ import threading
 from datetime import timedelta
 
 import pytest
-from support import at, eventually, states
 
 import zenzip
+from support import at, eventually, states
 
 
 def times(ticks):

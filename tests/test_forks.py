@@ -4,8 +4,8 @@ import urllib.request
 
 import psutil
 import pytest
-from support import eventually, free_port
 
+from support import eventually, free_port
 from zenzip import Client
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="they fork")
@@ -14,7 +14,8 @@ APP = """
     import multiprocessing, warnings
     warnings.simplefilter("ignore", DeprecationWarning)
     app = zenzip.App(STORE, history=10_000)
-    app.schedule("x", {"every": "10ms"}, lambda t: say("ran", t.scheduled_at.isoformat(), os.getpid()))
+    ran = lambda tick: say("ran", tick.scheduled_at.isoformat(), os.getpid())
+    app.schedule("x", {"every": "10ms"}, ran)
 """
 
 

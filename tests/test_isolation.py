@@ -3,8 +3,8 @@ import sys
 
 import psutil
 import pytest
-from support import eventually
 
+from support import eventually
 from zenzip import App, Client, InvalidScheduleError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they use POSIX signals")
@@ -21,7 +21,7 @@ def wrapper(tick):
     say("wrapped", os.getpid())
     yield
 
-@app.schedule("x", "@yearly", isolation="process", timezone="Asia/Tokyo", args={{"n": 1}}, {options})
+@app.schedule("x", "@yearly", isolation="process", timezone="Japan", args={{"n": 1}}, {options})
 {kind}def job(tick):
     say("child", os.getpid())
     {body}
@@ -55,10 +55,11 @@ def has_ended(pid):
 
 @pytest.mark.parametrize("kind", ["", "async "])
 def test_the_child_gets_its_tick_and_wrappers_and_starts_no_scheduler(isolated, kind):
-    body = "say('tick', tick.args['n'], tick.scheduled_at.tzinfo, tick.run_id, len(tick.app.processes()))"
+    body = """live = len(tick.app.processes())
+    say("tick", tick.args["n"], tick.scheduled_at.tzinfo, tick.run_id, live)"""
     program, run, _ = isolated(body, kind=kind)
     assert run.wait(20).state == "succeeded"
-    assert program.expect("tick") == ["1", "Asia/Tokyo", str(run.id), "1"]
+    assert program.expect("tick") == ["1", "Japan", str(run.id), "1"]
     assert program.said("wrapped") == program.said("child") != [[str(program.pid)]]
     assert len(program.said("ready")) == 1
 

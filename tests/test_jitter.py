@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 import pytest
-from support import at
 
+from support import at
 from zenzip.testing import Clock
 
 

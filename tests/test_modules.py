@@ -6,8 +6,8 @@ import types
 from datetime import date
 
 import pytest
-from support import at, eventually, states
 
+from support import at, eventually, states
 from zenzip import App, InvalidScheduleError
 
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 import psycopg
 import pytest
 import trustme
+
 from support import at, cluster, eventually, free_port, states
 from support.cluster import PASSWORD, Cluster, find_program, with_options
-
 from zenzip import App, Client, StoreError
 
 ODD_PASSWORD = "p@ss/w:rd?#%&= é"
@@ -67,7 +67,7 @@ def spell(url, server):
 def test_urls_that_people_have(server, url, encrypted):
     name = f"test{time.monotonic_ns()}"
     with App(with_options(spell(url, server), application_name=name)) as app:
-        sql = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = %s"
+        sql = "SELECT ssl FROM pg_stat_ssl NATURAL JOIN pg_stat_activity WHERE application_name=%s"
         assert server.admin.execute(sql, [name]).fetchall() == [(encrypted,)]
         assert PASSWORD not in repr(app) and ODD_PASSWORD not in repr(app)
     tables = server.admin.execute("SELECT schemaname FROM pg_tables WHERE tablename LIKE 'cron%'")

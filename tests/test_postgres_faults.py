@@ -9,10 +9,10 @@ from urllib.parse import urlsplit
 
 import psycopg
 import pytest
+
 from support import cluster, eventually, states
 from support.cluster import Cluster, with_options
 from support.proxy import Proxy
-
 from zenzip import Client
 
 
@@ -51,7 +51,8 @@ def test_losing_the_server_mid_run_loses_and_doubles_nothing(server, url, apps, 
         with psycopg.connect(server.url, autocommit=True) as admin:
             for _ in range(20):
                 admin.execute(
-                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'zenzip'"
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+                    "WHERE application_name = 'zenzip'"
                 )
                 eventually(lambda seen=len(ticks): len(ticks) > seen + 1)  # noqa: B008
         release.set()

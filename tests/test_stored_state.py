@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 import tzdata
-from support import at, states
 
 import zenzip
+from support import at, states
 
 
 def noop():

@@ -6,8 +6,8 @@ import urllib.request
 from datetime import UTC, datetime
 
 import pytest
-from support import eventually, free_port, states
 
+from support import eventually, free_port, states
 from zenzip import Client
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import json
 import logging
 import os
@@ -16,9 +15,10 @@ from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from zenzip import _core, _importable, _lifecycle, _os, _report, _zones
+from zenzip import _core, _importable, _lifecycle, _os, _report, _startless, _zones
 from zenzip._app import App
 from zenzip._handlers import Handler
+from zenzip._startless import ReachedStart, import_up_to_start
 from zenzip._tick import Cause, Reason, Tick
 from zenzip.errors import AbortedError
 from zenzip.options import Duration
@@ -98,17 +98,13 @@ class Channel(logging.Handler):
             logging.getLogger(name).setLevel(level)
 
 
-class ReachedStart(BaseException):
-    """Ends the import of a script at the point where it starts its scheduler."""
-
-
 class Importer:
     def __init__(self, order: dict[str, Any]) -> None:
         self._order = order
         self._script: ModuleType | None = None
         self._is_running_script = False
         self.app: App | None = None
-        _lifecycle.instead_of_starting = self._instead_of_starting
+        _startless.instead_of_starting = self._instead_of_starting
 
     def _instead_of_starting(self, app: _lifecycle.Lifecycle, for_ever: bool) -> None:
         app._is_started_elsewhere = True
@@ -123,21 +119,15 @@ class Importer:
             raise ReachedStart
 
     def load(self, module_name: str, name: str, depth: int) -> Any:
-        module = self._load_script() if module_name == "__main__" else self._import(module_name)
+        module = (
+            self._load_script() if module_name == "__main__" else import_up_to_start(module_name)
+        )
         try:
             return _importable.Reference(module_name, name, depth).find_in(module)
         except (AttributeError, IndexError):
             raise ImportError(
                 f"importing {module_name} does not define {name}; isolation='process' needs it "
                 "at the top level, and before the app is run"
-            ) from None
-
-    def _import(self, name: str) -> ModuleType:
-        try:
-            return importlib.import_module(name)
-        except ReachedStart:
-            raise ImportError(
-                f"importing {name} calls run_forever(); put that under `if __name__ == '__main__'`"
             ) from None
 
     def _load_script(self) -> ModuleType:

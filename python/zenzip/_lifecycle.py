@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Self, cast
 
-from zenzip import _core
+from zenzip import _core, _startless
 from zenzip._catalog import Catalog
 from zenzip._controls import Controls
 from zenzip.errors import NotStartedError, ZenzipError
@@ -19,9 +19,6 @@ if TYPE_CHECKING:
     from zenzip.options import Duration
     from zenzip.testing import Clock
     from zenzip.values import Health, Run
-
-# Set in the process of an isolated run, where starting an app must start nothing.
-instead_of_starting: Callable[[Lifecycle, bool], None] | None = None
 
 
 def _do_nothing() -> None:
@@ -62,8 +59,8 @@ class Lifecycle(Controls):
         await in_thread(self._start, self._settings, Host(asyncio.get_running_loop()))
 
     def _start(self, settings: _core.Settings, host: Host | None) -> None:
-        if instead_of_starting is not None:
-            return instead_of_starting(self, False)
+        if _startless.instead_of_starting is not None:
+            return _startless.instead_of_starting(self, False)
         from zenzip import _process
         from zenzip._runtime import Runtime
 
@@ -137,8 +134,11 @@ class Lifecycle(Controls):
 
         If the scheduler itself fails, this raises, so that the process exits with an error.
         """
-        if instead_of_starting is not None:
-            return instead_of_starting(self, True)
+        self._run_forever(lambda runtime: None)
+
+    def _run_forever(self, on_start: Callable[[Runtime], None]) -> None:
+        if _startless.instead_of_starting is not None:
+            return _startless.instead_of_starting(self, True)
         from zenzip._signals import Catcher, InterruptedStart
 
         with self._blocking("run_forever()", "async with app"), Catcher() as catcher:
@@ -148,7 +148,7 @@ class Lifecycle(Controls):
                     runtime = self._running()
             except InterruptedStart:
                 return self.stop()
-            catcher.serve(runtime, self._drain)
+            catcher.serve(runtime, self._drain, on_start)
             self._begin_stop(0)()
         if runtime.engine.failure:
             raise ZenzipError(runtime.engine.failure)
@@ -186,9 +186,9 @@ class Lifecycle(Controls):
 
     def tick(self) -> list[Run]:
         """Starts without a timer, runs what is due, and stops: one beat of an outside heartbeat."""
-        if instead_of_starting is not None:
-            instead_of_starting(self, True)
-        self._start(self._settings.without_timer(), None)
+        if _startless.instead_of_starting is not None:
+            _startless.instead_of_starting(self, True)
+        self._start(self._settings.for_one_beat(), None)
         try:
             return self.run_due()
         finally:

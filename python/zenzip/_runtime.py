@@ -157,10 +157,15 @@ class Runtime:
         self._get_loops().block_on(attempt, awaitable, self._on_abort)
 
     def _call_async(self, attempt: _core.Attempt) -> Awaitable[Any]:
-        handler, tick = self._handler_of(attempt), Tick(attempt, self._app)
-        if self._catalog.wrappers and not handler.wraps_itself:
-            return handler.acall_wrapped(tick, tick, self._catalog.wrappers)
-        awaitable: Awaitable[Any] = handler.call(tick)
+        handler, wrappers = self._handler_of(attempt), self._catalog.wrappers
+        awaitable: Awaitable[Any]
+        if wrappers and not handler.wraps_itself:
+            tick = Tick(attempt, self._app)
+            awaitable = handler.acall_wrapped(tick, tick, wrappers)
+        elif handler.wants_argument:
+            awaitable = handler.call(Tick(attempt, self._app))
+        else:
+            awaitable = handler.function()
         return awaitable
 
     def is_inside_handler(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
@@ -60,10 +61,11 @@ class Catcher:
         with suppress(OSError):
             self._writer.send(b"\0")
 
-    def serve(self, runtime: Runtime, drain: float) -> None:
+    def serve(self, runtime: Runtime, drain: float, on_start: Callable[[Runtime], None]) -> None:
         """Sleeps until the runtime has ended, or has been stopping for as long as it may."""
         self._starting_since, handled = None, 0
         runtime.on_stop.append(self._ring)
+        on_start(runtime)
         while not runtime.ended.is_set():
             if self._received > handled:
                 handled = self._received

@@ -9,7 +9,8 @@ from datetime import datetime
 import click
 
 from zenzip import Client, Run
-from zenzip.cli import output, tables, wording
+from zenzip import _wording as wording
+from zenzip.cli import output, tables
 from zenzip.cli.options import read_time, store_option, timeout_option
 
 _POLL = 0.1

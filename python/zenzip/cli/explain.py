@@ -6,7 +6,8 @@ from itertools import islice
 import click
 
 from zenzip import Cron, _zones
-from zenzip.cli import output, wording
+from zenzip import _wording as wording
+from zenzip.cli import output
 from zenzip.cli.options import json_option, read_time
 
 

@@ -1,6 +1,5 @@
 """Finds the app that MODULE:APP names."""
 
-import importlib
 import os
 import sys
 import traceback
@@ -10,13 +9,9 @@ from types import ModuleType
 
 import click
 
-from zenzip import App, NotStartedError, ZenzipError, _lifecycle
+from zenzip import App, NotStartedError, ZenzipError, _startless
 
 _GUARD = "put that under `if __name__ == '__main__'`"
-
-
-class _RunsAtImport(BaseException):
-    pass
 
 
 def load_app(target: str) -> App:
@@ -47,28 +42,28 @@ def load_app(target: str) -> App:
 
 def _hold_back(app: object, for_ever: bool) -> None:
     if for_ever:
-        raise _RunsAtImport
+        raise _startless.ReachedStart
 
 
 def _import(name: str) -> ModuleType:
     # The command decides whether and how the app starts; `check` must not start it at all.
-    _lifecycle.instead_of_starting = _hold_back
+    _startless.instead_of_starting = _hold_back
     try:
-        return importlib.import_module(name)
-    except (_RunsAtImport, NotStartedError):
-        raise click.ClickException(f"importing {name} runs the app; {_GUARD}") from None
+        return _startless.import_up_to_start(name)
+    except NotStartedError:
+        raise click.ClickException(f"importing {name} uses the started app; {_GUARD}") from None
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
             raise click.ClickException(f"there is no module {name!r} in {os.getcwd()}") from None
         kind = "" if isinstance(error, ZenzipError) else f"{type(error).__name__}: "
         raise click.ClickException(f"importing {name}{_where(error)}: {kind}{error}") from None
     finally:
-        _lifecycle.instead_of_starting = None
+        _startless.instead_of_starting = None
 
 
 def _where(error: BaseException) -> str:
     """The innermost line that is the user's own."""
-    libraries = (os.path.dirname(_lifecycle.__file__), os.path.dirname(os.__file__), "<")
+    libraries = (os.path.dirname(_startless.__file__), os.path.dirname(os.__file__), "<")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
             return f" ({Path(frame.filename).name}, line {frame.lineno})"

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, get_args
 import click
 
 from zenzip import Client, UnknownScheduleError
-from zenzip.cli import output, tables, wording
+from zenzip import _wording as wording
+from zenzip.cli import output, tables
 from zenzip.cli.options import json_option, limit_option, store_option
 from zenzip.values import State
 

@@ -5,7 +5,8 @@ from contextlib import nullcontext, redirect_stdout
 
 import click
 
-from zenzip.cli import output, tables, wording
+from zenzip import _wording as wording
+from zenzip.cli import output, tables
 from zenzip.cli.loading import load_app
 from zenzip.cli.options import json_option
 from zenzip.cli.serve import serve, show_logs

@@ -1,16 +1,17 @@
 """Runs an app in the foreground, and says what it does."""
 
 import logging
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import cast
 
 from zenzip import App, NotStartedError, Tick, ZenzipError, _core
+from zenzip import _wording as wording
 from zenzip._report import printable
-from zenzip.cli import output, tables, wording
+from zenzip._runtime import Runtime
+from zenzip.cli import output, tables
 
 _LISTED = 50
 log = logging.getLogger("zenzip.runs")
@@ -25,15 +26,7 @@ def serve(app: App) -> None:
     # A lambda cannot be imported, so it stays in this process when a run is isolated.
     app.wrap(lambda tick: _logged(tick))
 
-    # Starting the app here would leave a moment in which a signal kills it undrained.
-    ended = threading.Event()
-    announcer = threading.Thread(target=_announce, args=[app, names, ended], name="zenzip-announce")
-    announcer.start()
-    try:
-        app.run_forever()
-    finally:
-        ended.set()
-        announcer.join()
+    app._run_forever(partial(_announce, app, names))
     log.info("stopped")
 
 
@@ -52,13 +45,10 @@ class _Printable(logging.Formatter):
         return printable(super().format(record))
 
 
-def _announce(app: App, names: list[str], ended: threading.Event) -> None:
-    while app._runtime is None:
-        if ended.wait(0.002):
-            return
+def _announce(app: App, names: list[str], runtime: Runtime) -> None:
+    # A stop calls its listeners more than once.
+    runtime.on_stop.append(cache(_note_stop))
     try:
-        # A stop calls its listeners more than once.
-        app._running().on_stop.append(cache(_note_stop))
         statuses = [app.status(name) for name in names[:_LISTED]]
     except NotStartedError:
         return

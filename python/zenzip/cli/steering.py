@@ -7,7 +7,8 @@ from contextlib import suppress
 import click
 
 from zenzip import Client, Run
-from zenzip.cli import output, wording
+from zenzip import _wording as wording
+from zenzip.cli import output
 from zenzip.cli.options import json_option, store_option, timeout_option
 
 _LOOK_FOR_RETRIES_EVERY = 0.5

@@ -6,7 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from zenzip.cli import output, wording
+from zenzip import _wording as wording
+from zenzip.cli import output
 from zenzip.cli.output import Row
 
 if TYPE_CHECKING:

@@ -3,7 +3,8 @@
 import click
 
 from zenzip import Client
-from zenzip.cli import output, wording
+from zenzip import _wording as wording
+from zenzip.cli import output
 from zenzip.cli.options import json_option, store_option
 
 

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from zenzip import Client, ZenzipError
-from zenzip.cli import wording
+from zenzip import _wording as wording
 from zenzip.dashboard import guard, rendering
 
 Action: TypeAlias = Callable[[Client, str], tuple[str, str]]

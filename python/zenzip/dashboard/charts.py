@@ -6,7 +6,7 @@ from statistics import median
 from typing import NamedTuple, TypeAlias
 
 from zenzip import Run
-from zenzip.cli import wording
+from zenzip import _wording as wording
 
 Activity: TypeAlias = tuple[list[Run], list[datetime]]
 

@@ -4,7 +4,7 @@ import time
 from typing import NamedTuple
 
 from zenzip import Client, Summary
-from zenzip.cli import wording
+from zenzip import _wording as wording
 
 _OF_EACH_KIND = 4
 _DAY = 86_400

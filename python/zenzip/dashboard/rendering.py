@@ -9,8 +9,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
 from zenzip import NotStartedError, StoreError, UnknownScheduleError
+from zenzip import _wording as wording
 from zenzip._report import printable
-from zenzip.cli import wording
 
 
 def link(page: str, **query: object) -> str:

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
 use zenzip_core::definition::{self, Flavor, Given, Isolation, Value};
+use zenzip_core::engine::Drive;
 use zenzip_core::error::Checked;
 use zenzip_core::ledger::history::LARGEST_SIZE;
 use zenzip_core::time::Span;
@@ -38,12 +39,12 @@ impl Settings {
             threads: read("threads", threads, |value| value.whole(1, 10_000))? as usize,
             history: read("history", history, |value| value.whole(1, LARGEST_SIZE))?,
             limits: read("limits", limits, limits_of)?,
-            timer,
+            drive: if timer { Drive::Timer } else { Drive::SweepsAndTriggers },
         }))
     }
 
-    fn without_timer(&self) -> Settings {
-        Settings(engine::Settings { timer: false, ..self.0.clone() })
+    fn for_one_beat(&self) -> Settings {
+        Settings(engine::Settings { drive: Drive::Sweeps, ..self.0.clone() })
     }
 }
 

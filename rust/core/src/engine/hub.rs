@@ -21,6 +21,7 @@ pub(super) const LOOP_ROOM: usize = 1_024;
 /// An idle engine commits a fire this long before it is due, so that at the due instant only the
 /// handler's thread is left to wake.
 pub(super) const LEAD: Span = Span::MILLISECOND;
+pub(super) const LEAD_ON_A_SERVER: Span = Span::millis(5);
 /// A logger that has hung must not cost unbounded memory.
 const MOST_LOGS_WAITING: usize = 10_000;
 
@@ -108,7 +109,7 @@ impl Hub {
     /// would mean that the clock has been set back since.
     pub fn opens_in(&self, now: Time) -> Option<Span> {
         Some(Time(self.opens_at.load(SeqCst)) - now)
-            .filter(|wait| Span::ZERO < *wait && *wait <= LEAD)
+            .filter(|wait| Span::ZERO < *wait && *wait <= LEAD_ON_A_SERVER)
     }
 
     /// Blocks until attempts may start, and returns the time.

@@ -55,7 +55,15 @@ pub struct Settings {
     pub threads: usize,
     pub history: u32,
     pub limits: BTreeMap<String, u32>,
-    pub timer: bool,
+    pub drive: Drive,
+}
+
+/// What starts work. A sweep is a `run_due` or a nudge.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Drive {
+    Timer,
+    SweepsAndTriggers,
+    Sweeps,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -124,14 +132,17 @@ impl Engine {
             started_at: hub.clock.now(),
             lease: settings.lease,
             threads: settings.threads as u32,
-            timer: settings.timer,
+            timer: settings.drive == Drive::Timer,
             limits: settings.limits.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
         };
         Engine {
             roster: Arc::new(Mutex::new(roster)),
             worker: session.rng.i64(1..1 << 48),
-            finder: Finder { running_since: about.started_at, has_timer: settings.timer },
+            finder: Finder {
+                running_since: about.started_at,
+                has_timer: settings.drive == Drive::Timer,
+            },
             hub,
             session,
             settings,

@@ -1,11 +1,13 @@
 //! Around the step: whether there is work, how much to take, and what follows from the commit.
 
 use super::attempt::{Ending, Key};
-use super::hub::{LEAD, LOOP_ROOM};
+use super::hub::{LEAD, LEAD_ON_A_SERVER, LOOP_ROOM};
 use super::step::{Done, Room, Step};
-use super::{Engine, Phase};
+use super::{Drive, Engine, Phase};
 use crate::error::{Error, Result};
+use crate::ledger::outlook::Served;
 use crate::policy::Level;
+use crate::policy::manage::AT_ONCE;
 use crate::policy::settle::{Outcome, Report};
 use crate::text::quoted;
 use crate::time::{Span, Time};
@@ -13,6 +15,8 @@ use crate::time::{Span, Time};
 /// Handlers quicker than this earn claims beyond the free threads.
 const QUICK: Span = Span::millis(20);
 const MOST_AHEAD: usize = 4_096;
+/// Handlers that were just started get this long to make room, before more ticks are left pending.
+const BREATHER: Span = Span::millis(2);
 /// Claims go back to the store if no thread has taken one for this long.
 pub(super) const HAND_BACK_AFTER: Span = Span::millis(100);
 
@@ -25,6 +29,7 @@ pub struct Pace {
     /// The attempt at the head of the threads' queue, and since when.
     head: Option<(Key, Time)>,
     stuck: Option<Stuck>,
+    dispatched_at: Option<Time>,
 }
 
 /// Work that looked due but could not be taken, as when another process has it locked.
@@ -79,12 +84,12 @@ impl Engine {
     /// See `Step::horizon`.
     pub(super) fn horizon(&self) -> Option<Time> {
         let swept = self.sweeps.iter().map(|sweep| sweep.cutoff).max();
-        let horizon = if self.settings.timer {
-            Time::MAX
-        } else {
-            swept.unwrap_or(crate::policy::manage::AT_ONCE)
+        let horizon = match self.settings.drive {
+            Drive::Timer => Some(Time::MAX),
+            Drive::SweepsAndTriggers => swept.or(Some(AT_ONCE)),
+            Drive::Sweeps => swept,
         };
-        (self.phase == Phase::Running && self.membership.enrolled).then_some(horizon)
+        horizon.filter(|_| self.phase == Phase::Running && self.membership.enrolled)
     }
 
     /// The earliest time at which a step could fire or start something.
@@ -99,7 +104,18 @@ impl Engine {
                 room.of(queue.kind) > 0 && has_slot(&queue.group, queue.slots_taken)
             });
         let stuck = self.pace.stuck.filter(|stuck| stuck.retry_at > self.hub.clock.steady());
-        (self.outlook.routes.iter().filter_map(|served| served.due))
+        let clock = &self.hub.clock;
+        let breather =
+            self.pace.dispatched_at.filter(|_| self.sweeps.is_empty() && !clock.is_manual());
+        let breather =
+            breather.map(|at| at + BREATHER - clock.steady()).filter(|left| *left > Span::ZERO);
+        let due = |served: &Served| match breather {
+            Some(left) if room.of(served.kind) == 0 => {
+                served.due.map(|due| due.max(clock.now() + left))
+            }
+            _ => served.due,
+        };
+        (self.outlook.routes.iter().filter_map(due))
             .chain(queues.map(|queue| queue.ready))
             .filter(|at| *at <= horizon && stuck.is_none_or(|stuck| *at > stuck.up_to))
             .min()
@@ -120,12 +136,14 @@ impl Engine {
     pub(super) fn lead(&self) -> Span {
         let is_idle =
             self.hub.held().is_empty() && self.reports.is_empty() && self.sweeps.is_empty();
-        if is_idle && !self.hub.clock.is_manual() { LEAD } else { Span::ZERO }
+        let lead = if self.session.store.is_remote() { LEAD_ON_A_SERVER } else { LEAD };
+        if is_idle && !self.hub.clock.is_manual() { lead } else { Span::ZERO }
     }
 
     pub(super) fn work(&mut self) -> Result<()> {
         let now = self.hub.clock.now();
-        let ahead = self.next_work().filter(|at| now < *at && *at <= now + self.lead());
+        let lead = self.lead();
+        let ahead = self.next_work().filter(|at| now < *at && *at <= now + lead);
         let now = ahead.unwrap_or(now);
         if self.reports.is_empty()
             && self.timed_out.is_empty()
@@ -148,7 +166,7 @@ impl Engine {
         };
         let result = self.session.carrying(|ledger| {
             if let Some(due) =
-                ahead.filter(|due| (ledger.cx.now..=ledger.cx.now + LEAD).contains(due))
+                ahead.filter(|due| (ledger.cx.now..=ledger.cx.now + lead).contains(due))
             {
                 self.hub.open_at(due);
                 ledger.cx.now = due;
@@ -175,6 +193,7 @@ impl Engine {
         let elapsed = self.hub.clock.elapsed();
         if !done.claimed.is_empty() {
             self.hub.dispatch(done.claimed.clone());
+            self.pace.dispatched_at = Some(self.hub.clock.steady());
         }
         for attempt in done.claimed {
             self.sweeps.iter_mut().for_each(|sweep| sweep.started(&attempt));

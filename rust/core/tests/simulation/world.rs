@@ -6,7 +6,7 @@ use fastrand::Rng;
 use zenzip_core::clock::{Clock, Source};
 use zenzip_core::control::Control;
 use zenzip_core::engine::roster::Roster;
-use zenzip_core::engine::{Engine, Settings};
+use zenzip_core::engine::{Drive, Engine, Settings};
 use zenzip_core::error::Error;
 use zenzip_core::job::Job;
 use zenzip_core::ledger::find::Find;
@@ -165,7 +165,7 @@ impl World {
             threads: rng.usize(1..5),
             history: EVERYTHING as u32,
             limits: [(GROUP.into(), GROUP_LIMIT)].into(),
-            timer: is_calm || rng.u8(..8) > 0,
+            drive: if is_calm || rng.u8(..8) > 0 { Drive::Timer } else { Drive::SweepsAndTriggers },
         };
         let (clock, faults) =
             (Clock::new(self.clocks.clone(), None), Arc::<Mutex<Faults>>::default());

@@ -31,6 +31,8 @@ pub struct Postgres {
     link: Option<Link>,
     duty: Duty,
     prepared: bool,
+    /// Jobs created through this connection since it last had the table analysed.
+    new_jobs: usize,
     limit: Duration,
     begin_write: String,
     begin_read: String,
@@ -60,6 +62,7 @@ impl Postgres {
             link: None,
             duty: Arc::new(|| {}),
             prepared: false,
+            new_jobs: 0,
             limit: limit.to_std(),
             begin_write: format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL lock_timeout = {}; \
@@ -141,6 +144,7 @@ impl Store for Postgres {
             Access::Write => self.prepare_commit(&mut txn, &link),
             _ => Ok(None),
         });
+        self.new_jobs += txn.new_jobs;
         let ending = if done.is_ok() { "COMMIT" } else { "ROLLBACK" };
         let ended = match opening {
             _ if txn.broken => return done.map(drop),
@@ -162,6 +166,20 @@ impl Store for Postgres {
         let link = self.link()?;
         let notified = self.link.insert(link).take_notification();
         Ok(notified || self.looked.is_none_or(|at| at.elapsed() >= BACKSTOP))
+    }
+
+    /// Without statistics a large table looks costly enough to compile each query just in time,
+    /// and autovacuum takes up to a minute to gather them.
+    fn tidy(&mut self, _idle: bool) {
+        if let Some(link) = self.link.take_if(|_| self.new_jobs >= 10_000) {
+            let sql = format!(
+                "ANALYZE (SKIP_LOCKED) \"{}\".cron_job (route, grp, due, ready, slots)",
+                self.server.schema
+            );
+            self.link =
+                link.call(self.limit, |client| client.batch_execute(&sql)).is_ok().then_some(link);
+            self.new_jobs = 0;
+        }
     }
 
     fn while_waiting(&mut self, duty: Duty) {

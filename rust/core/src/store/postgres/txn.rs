@@ -26,6 +26,7 @@ pub struct Transaction<'a> {
     opening: Option<&'a str>,
     unsent: Vec<(String, Vec<Value>)>,
     pub announces: bool,
+    pub new_jobs: usize,
     /// Set when the connection can no longer be trusted.
     pub broken: bool,
 }
@@ -44,6 +45,7 @@ impl<'a> Transaction<'a> {
             opening,
             unsent: Vec::new(),
             announces: false,
+            new_jobs: 0,
             broken: false,
         }
     }
@@ -154,6 +156,7 @@ impl Txn for Transaction<'_> {
     }
 
     fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {
+        self.new_jobs += count;
         let sql = "SELECT nextval(' cron_job_id') FROM generate_series(1, $1)";
         (self as &mut dyn Txn).collect(Query::new(sql, &[count.into()]), |row| row.int(0))
     }

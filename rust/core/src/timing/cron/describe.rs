@@ -6,7 +6,11 @@ use super::syntax::Fields;
 pub fn in_words(fields: &Fields) -> String {
     let mut text = times(fields);
     let days = match (fields.day.is_full(), fields.weekday.is_full()) {
-        (true, true) if text.starts_with("At") && !fields.hour.is_full() => " every day".into(),
+        (true, true)
+            if text.starts_with("At") && !text.contains("every") && !fields.hour.is_full() =>
+        {
+            " every day".into()
+        }
         (true, true) => String::new(),
         (true, false) => format!(" on {}", days(&fields.weekday)),
         (false, true) => format!(" on {}", days(&fields.day)),

@@ -1,0 +1,1 @@
+"""Measures zenzip beside its peers. docs/performance.md gives the method and the results."""

@@ -1,0 +1,33 @@
+//! No text panics the parser, and what it accepts means the same in its canonical spelling.
+
+#![no_main]
+
+use zenzip_core::time::{Span, Time};
+use zenzip_core::timing::Rule;
+use zenzip_core::timing::cron::Cron;
+use zenzip_core::timing::zone::Zone;
+
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    if let Ok(span) = Span::parse(text)
+        && span.abs() <= Span::CENTURY
+    {
+        assert_eq!(Span::parse(&span.to_string()), Ok(span));
+    }
+    let Ok(cron) = Cron::parse(text) else { return };
+    let Ok(Rule::Cron(again)) = Rule::parse(cron.canonical()) else {
+        panic!("{} is not read back", cron.canonical())
+    };
+    assert_eq!(again.canonical(), cron.canonical());
+    assert!(!cron.describe().is_empty() && cron.shortest_gap() > Span::ZERO);
+
+    let zone = Zone::named("Europe/Berlin").unwrap();
+    for start in ["2027-03-28T00:30Z", "2027-10-31T00:30Z"] {
+        let mut at = Time::parse(start).unwrap();
+        for _ in 0..4 {
+            let next = cron.next(at, zone).expect("what is accepted fires");
+            assert!(next > at);
+            assert_eq!(again.next(at, zone), Some(next));
+            at = next;
+        }
+    }
+});

@@ -1,0 +1,1 @@
+"""The `zenzip` management command."""

@@ -1,0 +1,86 @@
+"""The programs in examples/, and every Python block of the manual."""
+
+import importlib
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+from fastapi.testclient import TestClient
+
+from support import at, eventually
+from zenzip import Client
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+BLOCK = re.compile(r"(?<!<!-- not run -->\n)^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def test_the_demo_carries_on_after_a_restart(launch):
+    first = launch.python(EXAMPLES / "demo.py")
+    first.expect("heartbeat")
+    first.expect("tokyo")
+    assert first.stop() == 0
+    second = launch.python(EXAMPLES / "demo.py")
+    assert int(second.expect("heartbeat:")[2]) == len(first.said("heartbeat"))
+    second.expect("heartbeat")
+
+
+def test_the_shop(launch):
+    program = launch.python(EXAMPLES / "shop.py")
+    assert program.wait() == 0
+    assert [len(program.said(word)) for word in ("removing", "fetching", "it")] == [1, 96, 1]
+
+
+def test_the_digest_service(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("ZENZIP_STORE", str(tmp_path / "digests.db"))
+    monkeypatch.syspath_prepend(EXAMPLES)
+    caplog.set_level(logging.INFO, "digests")
+    digests, path = importlib.import_module("digests"), "/customers/7/digest"
+    with TestClient(digests.api) as web:
+        answer = web.put(path, json={"hour": 8, "timezone": "Asia/Tokyo"})
+        assert answer.json()["next"].endswith("T08:00:00+09:00")
+        assert web.get("/digests").json() == {"digest:7": "At 08:00 every day"}
+        assert digests.scheduler.trigger("digest:7").wait(10).state == "succeeded"
+        assert "digest for customer 7" in caplog.text
+
+        refusal = web.put(path, json={"hour": 8, "timezone": "Tokio"})
+        assert refusal.status_code == 422 and "Asia/Tokyo" in refusal.text
+        assert [web.delete(path).status_code for _ in range(2)] == [204, 404]
+
+
+def test_the_data_box(launch, tmp_path):
+    program = launch.python(EXAMPLES / "nightly.py")
+    with Client(tmp_path / "zenzip.db") as client:
+        eventually(client.status)
+        assert client.backfill("export", at("2026-03-28"), at("2026-03-31")) == 3
+        assert {run.wait(30).state for run in client.history()} == {"succeeded"}
+    assert sorted(path.name for path in tmp_path.glob("*.csv")) == [
+        f"export-2026-03-{day}.csv" for day in (27, 28, 29)
+    ]
+    program.expect_log("exported 2026-03-29")
+
+
+def blocks_of(page):
+    return BLOCK.findall(page.read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize(
+    "page", [*filter(blocks_of, sorted(ROOT.glob("docs/*.md")))], ids=lambda page: page.name
+)
+def test_the_manuals_examples_run(launch, page):
+    script = launch.folder / "page.py"
+    script.write_text("\n".join(blocks_of(page)), encoding="utf-8")
+    program = launch.python(script, env=os.environ | {"PYTHONPATH": str(EXAMPLES)})
+    assert program.wait(60) == 0, program.stderr
+
+
+def test_the_readmes_first_example_runs(launch, tmp_path):
+    """`.ci/run` points this at a clean environment that has only the wheel."""
+    (tmp_path / "first.py").write_text(blocks_of(ROOT / "README.md")[0])
+    python = os.environ.get("ZENZIP_TEST_PYTHON", sys.executable)
+    program = launch.command([python, "-u", "first.py"])
+    program.expect("ping")
+    assert (program.stop(), program.stderr) == (0, "")
