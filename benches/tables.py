@@ -136,7 +136,7 @@ def duels(short: bool, server: str | None) -> Iterator[Duel]:
 
 
 def _held(who: str, burst_rate: float) -> float:
-    """The highest rung that holds. Peers get six seconds; zenzip fills its history, then a minute."""
+    """The highest rung that holds: for six seconds, or for zenzip a minute with history full."""
     warm_up, seconds = (100, 60) if who == "zenzip" else (1, 6)
     rungs = [count for count in LADDER if count <= burst_rate * (0.8 if who == "zenzip" else 1.2)]
     for count in rungs:
