@@ -6,7 +6,8 @@ use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, jitter};
 
-/// A clock that falls back by less than this has only wobbled.
+/// A time less than this ahead is no sign that the clock was set back: clocks wobble, and an idle
+/// engine fires a little early.
 pub const SET_BACK: Span = Span::millis(20);
 
 /// Draws the jitter of `tick`, leaving out the part of its window that is before `not_before`.
@@ -124,7 +125,8 @@ pub fn review(job: &mut Job, cx: &mut Context) {
     let not_before = definition.options.start.unwrap_or(Time::MIN);
     match definition.timing.rule {
         Rule::Every(interval) | Rule::AfterFinish(interval)
-            if plan.tick > not_before.max(now + interval + definition.options.jitter) =>
+            if plan.tick
+                > not_before.max(now + interval + definition.options.jitter + SET_BACK) =>
         {
             // Off the old beat by a hair, so that no tick comes round a second time.
             let tick = now + interval;
