@@ -265,7 +265,7 @@ def test_a_million_fires_leave_memory_threads_descriptors_and_files_level(launch
     memory, threads, descriptors, file, log = zip(*readings, strict=True)
     assert memory[-1] - memory[0] <= 8 and file[-1] - file[0] <= 1, readings
     assert max(threads) <= 8 + 5 and max(descriptors) - min(descriptors) <= 2, readings
-    assert max(log) <= 140, readings
+    assert max(log) <= 64, readings
     assert program.stop() == 0
 
 

@@ -4,7 +4,9 @@
 //! [`Handle`] runs it on a thread, and the test clock and the simulation turn it themselves.
 
 pub mod attempt;
+mod bearings;
 mod channel;
+mod drain;
 mod handle;
 mod held;
 pub mod hub;
@@ -22,7 +24,8 @@ use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 
-use self::attempt::{Attempt, Ending, Key};
+use self::attempt::{Attempt, Key};
+use self::bearings::Bearings;
 pub use self::handle::{Handle, Remote};
 use self::hub::{Hub, Message};
 use self::membership::Membership;
@@ -33,20 +36,17 @@ pub use self::test_clock::TestClock;
 use self::work::Pace;
 use crate::error::Result;
 use crate::job::WorkerId;
-use crate::ledger::CHUNK;
-use crate::ledger::find::Find;
 use crate::ledger::outlook::Outlook;
 use crate::ledger::registry::About;
 use crate::ledger::session::Session;
 use crate::os::Process;
+use crate::policy::Level;
 use crate::policy::fire::Finder;
 use crate::policy::settle::Report;
-use crate::policy::{Level, plan};
-use crate::run::{JobId, RunId};
-use crate::store::{Access, Lock};
+use crate::run::RunId;
+use crate::store::Access;
 use crate::text::{counted, quoted};
 use crate::time::{Span, Time};
-use crate::timing::zone::Zone;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -77,15 +77,6 @@ enum Phase {
     Stopped,
 }
 
-/// How the two clocks stood at the last turn, to notice jumps and stalls.
-#[derive(Debug, Clone, Copy, Default)]
-struct Bearings {
-    wall_lead: Span,
-    schedule_lead: Span,
-    expected_by: Time,
-    next_poll: Time,
-}
-
 pub struct Engine {
     hub: Arc<Hub>,
     roster: Arc<Mutex<Roster>>,
@@ -97,6 +88,8 @@ pub struct Engine {
     phase: Phase,
     membership: Membership,
     bearings: Bearings,
+    /// By the steady clock.
+    next_poll: Time,
     outage: Outage,
     pace: Pace,
     outlook: Outlook,
@@ -109,8 +102,6 @@ pub struct Engine {
     reports: Vec<(Arc<Attempt>, Report)>,
     maybe_saved: usize,
     timed_out: Vec<Key>,
-    /// Jobs to check against the clock and the zone rules, or `None` if they are yet to be found.
-    doubtful: Option<Vec<JobId>>,
     unlimited_groups: BTreeSet<String>,
 }
 
@@ -159,7 +150,7 @@ impl Engine {
             reports: Vec::new(),
             maybe_saved: 0,
             timed_out: Vec::new(),
-            doubtful: None,
+            next_poll: Time::MIN,
             unlimited_groups: BTreeSet::new(),
         }
     }
@@ -169,17 +160,11 @@ impl Engine {
         if !self.membership.enrolled {
             self.enrol()?;
         }
-        while self.doubtful.as_ref().is_none_or(|ids| !ids.is_empty()) {
+        while self.bearings.has_doubts() {
             self.review()?;
         }
         self.look()?;
-        let steady = self.hub.clock.steady();
-        self.bearings = Bearings {
-            wall_lead: self.hub.clock.wall() - steady,
-            schedule_lead: self.schedule_lead(),
-            expected_by: steady + self.settings.lease,
-            next_poll: steady,
-        };
+        self.take_first_bearings();
         self.pass_on_logs();
         // This asks for the first thread.
         self.hub.dispatch(Vec::new());
@@ -242,9 +227,9 @@ impl Engine {
 
     fn use_store(&mut self) -> Result<()> {
         let steady = self.hub.clock.steady();
-        let polls = steady >= self.bearings.next_poll;
+        let polls = steady >= self.next_poll;
         if polls {
-            self.bearings.next_poll = steady + self.poll_interval();
+            self.next_poll = steady + self.poll_interval();
         }
         self.keep_lease()?;
         if polls {
@@ -263,7 +248,6 @@ impl Engine {
         let (now, margin) = (self.hub.clock.now(), Span::millis(50));
         let has_time =
             !self.hub.has_news_for_engine() && self.next_work().is_none_or(|at| at - now > margin);
-        // Results are about to come while handlers run, but a long one must not put it off for ever.
         self.session.store.tidy(has_time && polls);
         Ok(())
     }
@@ -293,92 +277,6 @@ impl Engine {
         Ok(())
     }
 
-    /// Notices a suspend, a stop or a jump of the wall clock.
-    fn take_bearings(&mut self) {
-        let steady = self.hub.clock.steady();
-        let wall_lead = self.hub.clock.wall() - steady;
-        let jump = (wall_lead - std::mem::replace(&mut self.bearings.wall_lead, wall_lead)).abs();
-        if jump.max(steady - self.bearings.expected_by) > self.stall_threshold() {
-            self.membership.note_stall(steady);
-            self.refresh();
-        }
-    }
-
-    /// A figure that falls only when the schedules' clock is set back.
-    fn schedule_lead(&self) -> Span {
-        let clock = &self.hub.clock;
-        clock.now() - if clock.is_manual() { Time(0) } else { clock.steady() }
-    }
-
-    /// Corrects one batch of the jobs that were planned by a wrong clock or by older zone rules.
-    fn review(&mut self) -> Result<()> {
-        let lead = self.schedule_lead();
-        if lead + plan::SET_BACK < std::mem::replace(&mut self.bearings.schedule_lead, lead) {
-            self.doubtful = None;
-        }
-        let ids = match &mut self.doubtful {
-            Some(ids) => ids,
-            None => self.doubtful.insert(self.session.with(Access::Read, |ledger| {
-                Find::Doubtful { now: ledger.cx.now, rules: Zone::rules_version() }.ids(ledger.txn)
-            })?),
-        };
-        if !ids.is_empty() {
-            let rest = ids.len().saturating_sub(CHUNK);
-            self.session.with(Access::Write, |ledger| {
-                for position in ledger.load(Find::Ids(&ids[rest..]), Lock::Wait)? {
-                    plan::review(&mut ledger.entries[position].job, &mut ledger.cx);
-                }
-                ledger.save(None)
-            })?;
-            ids.truncate(rest);
-            self.is_stale = true;
-        }
-        Ok(())
-    }
-
-    fn begin_drain(&mut self) {
-        if self.phase == Phase::Running {
-            let since = self.hub.clock.steady();
-            self.phase = Phase::Draining { since, has_withdrawn: false };
-            // The drain may have run out during the step that made the last claims.
-            self.hub.held().drain_ends.get_or_insert(since);
-        }
-        self.hand_back();
-        for attempt in self.hub.for_loop.take() {
-            self.hub.finish(&attempt, Ending::NeverCalled);
-        }
-    }
-
-    fn has_nothing_left(&self) -> bool {
-        self.hub.held().is_empty() && self.reports.is_empty() && !self.hub.has_news_for_engine()
-    }
-
-    /// A handler that outlasts the drain keeps the lease, and this loop, alive.
-    fn wind_down(&mut self) -> Result<()> {
-        let Phase::Draining { since, has_withdrawn } = self.phase else { return Ok(()) };
-        if self.has_nothing_left() {
-            self.leave(true)?;
-            self.phase = Phase::Stopped;
-        } else if !has_withdrawn {
-            self.leave(false)?;
-            self.phase = Phase::Draining { since, has_withdrawn: true };
-        }
-        Ok(())
-    }
-
-    fn answer_sweeps(&mut self) {
-        for position in (0..self.sweeps.len()).rev() {
-            let sweep = &self.sweeps[position];
-            let goes_on = sweep.is_waiting()
-                || (self.phase == Phase::Running && (self.is_stale || !self.membership.enrolled))
-                || self.next_work().is_some_and(|at| at <= sweep.cutoff)
-                || self.lacks_room_for(sweep.cutoff);
-            if !goes_on {
-                self.sweeps.remove(position).answer(Ok(()));
-            }
-        }
-    }
-
     /// Bounds how late another process's write, a death or a step of the clock is noticed.
     fn poll_interval(&self) -> Span {
         self.settings.scheduler_tick.min(self.settings.lease / 6)
@@ -386,13 +284,9 @@ impl Engine {
 
     /// The earliest time, by the schedules' clock, at which there is something to do.
     fn next_event(&self) -> Option<Time> {
-        let is_behind = self.is_stale || self.doubtful.as_ref().is_none_or(|ids| !ids.is_empty());
-        let work = if is_behind || !self.reports.is_empty() || !self.hub.held().timed_out.is_empty()
-        {
-            Some(Time::MIN)
-        } else {
-            self.next_work()
-        };
+        let has_unsaved = !self.reports.is_empty() || !self.hub.held().timed_out.is_empty();
+        let is_behind = has_unsaved || self.is_stale || self.bearings.has_doubts();
+        let work = if is_behind { Some(Time::MIN) } else { self.next_work() };
         let clock = &self.hub.clock;
         let timeout = self.hub.held().next_timeout().map(|at| clock.now() + (at - clock.elapsed()));
         work.filter(|_| self.outage.retry_at().is_none()).into_iter().chain(timeout).min()
@@ -406,7 +300,7 @@ impl Engine {
             .filter(|at| *at <= now || !clock.is_manual())
             .map(|at| steady + (at - now) - self.lead());
         let drain = self.hub.held().drain_ends;
-        let poll = self.outage.retry_at().unwrap_or(self.bearings.next_poll);
+        let poll = self.outage.retry_at().unwrap_or(self.next_poll);
         let deadlines = [event, drain, self.pace.deadline(steady)];
         (deadlines.into_iter().flatten().fold(poll, Time::min) - steady).max(Span::ZERO)
     }

@@ -5,6 +5,7 @@ use std::sync::mpsc::Sender;
 use foldhash::HashSet;
 
 use super::attempt::{Attempt, Key};
+use super::{Engine, Phase};
 use crate::error::Result;
 use crate::run::{Record, Run};
 use crate::time::Time;
@@ -48,6 +49,21 @@ impl Sweep {
         if let Some(reply) = self.reply {
             // The caller may have been interrupted, and gone.
             let _ = reply.send(result.map(|()| self.runs));
+        }
+    }
+}
+
+impl Engine {
+    pub(super) fn answer_sweeps(&mut self) {
+        for position in (0..self.sweeps.len()).rev() {
+            let sweep = &self.sweeps[position];
+            let goes_on = sweep.is_waiting()
+                || (self.phase == Phase::Running && (self.is_stale || !self.membership.enrolled))
+                || self.next_work().is_some_and(|at| at <= sweep.cutoff)
+                || self.lacks_room_for(sweep.cutoff);
+            if !goes_on {
+                self.sweeps.remove(position).answer(Ok(()));
+            }
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::os;
 const LOCK_WAIT: Duration = Duration::from_millis(50);
 /// Lengths of the log, in 4 KiB pages, at which it is folded into the file.
 const FOLD_WHEN_IDLE: i32 = 1_000;
-const FOLD_REGARDLESS: i32 = 32_000;
+const FOLD_REGARDLESS: i32 = 12_000;
 
 #[derive(Clone, Default)]
 pub struct Memory(Arc<Slot>);

@@ -109,7 +109,7 @@ impl Open {
 
     fn configure(mut connection: Connection, clock: Arc<Clock>) -> Result<Open, Failure> {
         connection.execute_batch(
-            "PRAGMA cache_size = -24576; PRAGMA journal_size_limit = 8388608;
+            "PRAGMA cache_size = -24576; PRAGMA journal_size_limit = 67108864;
              PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF",
         )?;
         connection.set_prepared_statement_cache_capacity(64);
