@@ -343,7 +343,7 @@ def test_backfilled_ticks_yet_to_come_wait_for_their_time_and_hold_up_nothing(ap
     ticks = []
     app.schedule("x", "0 12 * * *", ticks.append)
     app.start()
-    app.backfill("x", at("2027-01-04"), at("2027-01-06"))
+    app.backfill("x", at("2027-01-04"), at("2028-01-01"))
     app.backfill("x", at("2027-01-01"), at("2027-01-03"))
     clock.advance("1h")
     assert [tick.scheduled_at.day for tick in ticks] == [1, 2]
@@ -358,3 +358,13 @@ def test_a_failing_backfill_keeps_few_runs_waiting_to_retry(app, clock):
     clock.advance("10m")
     assert app.summary().outcomes["failed"] == 500
     assert all(run.error.startswith("Traceback") for run in app.history())
+
+
+def test_the_apps_history_length_applies_before_any_run(new_app):
+    app = new_app(history=300)
+    app.start()
+    app.add("x", "@daily", handler="nobody's")
+    app.backfill("x", at("2026-01-01"), at("2026-05-01"))
+    for run in app.history("x", limit=None):
+        app.cancel(run.id)
+    assert states(app) == ["cancelled"] * 120

@@ -166,3 +166,10 @@ def test_between_fires_no_python_thread_wakes(launch, store):
     eventually(lambda: len(woken_in(0.3)) == 1)
     [((name, _), count)] = woken_in(3).items()
     assert name == "zenzip-engine" and count <= 3 * 5
+
+
+def test_leaving_waits_for_a_drain_that_a_restart_has_overtaken(launch, sqlite_store):
+    work = """app.stop(); go.set(); threading.main_thread().join(0.5); say("finished")"""
+    main = "go = threading.Event(); app.start(); go.wait(); app.start(); app.pause('x')"
+    program = launch(DRAINING.format(work=work, main=main), sqlite_store)
+    assert (program.wait(), program.said("finished")) == (0, [[]])

@@ -133,3 +133,25 @@ def test_under_gunicorn_each_tick_runs_once_and_no_write_is_lost(launch, store, 
         assert len(client.status(prefix="/")) == 30
         ticks = [tick for tick, _ in program.said("ran")]
         assert len(set(ticks)) == len(ticks)
+
+
+def test_forking_while_other_threads_copy_stores_and_start_apps_hangs_nobody(launch, sqlite_store):
+    script = """
+    def churn():
+        for number in range(60):
+            zenzip.Client(STORE + "-source").copy_to(f"{STORE}-{number}")
+            with app:
+                pass
+
+    zenzip.Client(STORE + "-source").add("x", "@daily", handler="h")
+    with app:
+        pass
+    thread = threading.Thread(target=churn)
+    thread.start()
+    while thread.is_alive():
+        if os.fork() == 0:
+            app.start()
+            os._exit(0)
+        assert os.wait()[1] == 0
+    """
+    assert launch(APP + script, sqlite_store).wait(120) == 0

@@ -166,6 +166,8 @@ def test_a_bad_store_is_named_with_its_cause_and_left_as_it_was(tmp_path, kind):
         "host=db password=hunter2",
         "postgres:/u:hunter2@h",
         "sqlite:///x.db?timeout=1",
+        "me:hunter2@localhost:5432/db",
+        "Server=localhost;Pwd=hunter2",
     ],
 )
 def test_what_is_neither_a_path_nor_a_known_url_creates_nothing(store, tmp_path, monkeypatch):
@@ -278,3 +280,15 @@ def test_a_stop_with_nothing_running_does_not_wait_for_a_locked_store(sqlite_sto
         app.stop()
     with pytest.raises(NotStartedError):
         app.status()
+
+
+def test_a_process_that_rejoins_leaves_a_row_that_it_cannot_read_alone(apps, sqlite_store, clock):
+    app = apps(sqlite_store, clock=clock)
+    app.schedule("x", "@hourly", lambda: None)
+    app.start()
+    clock.advance("1h")
+    swap = "UPDATE cron_job SET definition = replace(definition, '{}', '{}')"
+    sql(sqlite_store, swap.format("UTC", "Mars/Olympus") + "; DELETE FROM cron_worker")
+    eventually(app.processes)
+    sql(sqlite_store, swap.format("Mars/Olympus", "UTC"))
+    assert states(app, "x") == ["succeeded"]

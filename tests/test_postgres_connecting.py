@@ -85,6 +85,10 @@ def test_urls_that_people_have(server, url, encrypted):
         ("postgresql://{me}@127.0.0.1:{port}?sslmode=verify", "sslmode must be"),
         ("postgresql://{me}@127.0.0.1:{port}?schema=a;b", "schema must be"),
         ("postgresql://{me}@127.0.0.1:port", "port"),
+        ("postgresql://127.0.0.1:{port}/postgres&password={password}", "ambiguous"),
+        ("postgresql://127.0.0.1:{port}?user=me;password={password}", "ambiguous"),
+        ("postgresql://127.0.0.1:{port}?password=x&{password}=1", "ambiguous"),
+        ("postgresql://me%3A{password}@127.0.0.1:{port}", "ambiguous"),
         ("postgresql://postgres:x@{password}@127.0.0.1:{port}", "percent-encode"),
         ("postgresql://postgres:x/{password}@127.0.0.1:{port}", "percent-encode"),
         ("postgresql://{me}@localhost:{port}?sslmode=verify-full", "certificate"),
@@ -217,5 +221,6 @@ def test_what_the_url_leaves_out_comes_from_libpqs_variables(server, monkeypatch
     variables = {"HOST": "127.0.0.1", "PORT": server.port, "USER": "odd", "PASSWORD": ODD_PASSWORD}
     for name, value in {**variables, "DATABASE": "postgres"}.items():
         monkeypatch.setenv(f"PG{name}", str(value))
-    with App("postgresql://") as app:
-        assert app.store == f"postgresql://odd@127.0.0.1:{server.port}/postgres"
+    for url in ("postgresql://", "postgresql://127.0.0.1"):
+        with App(url) as app:
+            assert app.store == f"postgresql://odd@127.0.0.1:{server.port}/postgres"

@@ -208,3 +208,10 @@ def test_run_due_returns_a_tick_that_was_overtaken_by_a_newer_one(new_app):
         due = app.status("x").next_fire
         eventually(lambda due=due: datetime.now(UTC) > due)
         assert len(app.run_due()) == 1
+
+
+def test_run_due_does_not_wait_for_triggers_made_after_it_began(new_app):
+    app = new_app(timer=False, clock=None)
+    app.schedule("x", {"once": datetime.now(UTC)}, lambda: app.trigger("x"), overlap="queue")
+    app.start()
+    assert [run.cause for run in app.run_due()] == ["catchup"]

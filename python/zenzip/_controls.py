@@ -31,11 +31,16 @@ def locate(store: str | os.PathLike[str] | None) -> _core.Store:
 
 class Controls:
     def __init__(
-        self, store: _core.Store, declarer: _core.Declarer, clock: Clock | None, create: bool
+        self,
+        store: _core.Store,
+        declarer: _core.Declarer,
+        clock: Clock | None,
+        create: bool,
+        settings: _core.Settings | None = None,
     ) -> None:
         self._store = store
         self._declarer = declarer
-        self._control = _core.Control(store, clock._core if clock else None, create)
+        self._control = _core.Control(store, clock._core if clock else None, create, settings)
 
     def _usable(self) -> _core.Control:
         return self._control
@@ -166,9 +171,9 @@ class Controls:
 
     def health(self, overdue: Duration = "1m") -> Health:
         """What is wrong, if anything. A tick counts as overdue once it has waited `overdue`."""
-        from zenzip.values import Health, Problem
+        from zenzip.values import Health
 
-        problems = [Problem(*problem) for problem in self._usable().problems(overdue)]
+        problems = self._usable().problems(overdue)
         return Health(not problems, problems)
 
     def processes(self) -> list[Process]:

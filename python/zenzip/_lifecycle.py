@@ -34,7 +34,7 @@ class Lifecycle(Controls):
         drain: Duration,
         clock: Clock | None,
     ) -> None:
-        super().__init__(store, declarer, clock, create=True)
+        super().__init__(store, declarer, clock, create=True, settings=settings)
         self._catalog = Catalog(declarer)
         self._settings = settings
         self._drain = _core.seconds("drain", drain)
@@ -65,6 +65,8 @@ class Lifecycle(Controls):
         from zenzip._runtime import Runtime
 
         app = cast("App", self)
+        _process.drain_at_exit()
+        _process.apps.add(self)
         with self._lock:
             if (old := self._runtime) and old.drain_ends is None and not old.ended.is_set():
                 return
@@ -73,8 +75,7 @@ class Lifecycle(Controls):
             self._runtime = runtime = Runtime(app, self._catalog, engine, host)
             self._nudge, self._is_started_elsewhere = engine.nudge, False
             runtime.on_end = self._note_end
-            _process.drain_at_exit()
-            _process.started.add(app)
+            _process.runtimes.add(runtime)
             if self._clock:
                 self._clock._apps.add(app)
             runtime.begin()
@@ -116,15 +117,17 @@ class Lifecycle(Controls):
     def _note_end(self, runtime: Runtime) -> None:
         from zenzip import _process
 
+        if runtime.ended.is_set():
+            _process.runtimes.discard(runtime)
         with self._lock:
             # An engine that has failed stays, for `health()` to report, until it is stopped.
             if self._runtime is runtime and runtime.drain_ends is not None:
                 self._runtime = None
-                _process.started.discard(cast("App", self))
                 self._control.close()
 
     def _note_fork(self) -> None:
-        was_running = self._runtime is not None and self._runtime.drain_ends is None
+        is_running = self._runtime is not None and self._runtime.drain_ends is None
+        was_running = is_running or self._is_started_elsewhere
         self._runtime, self._lock = None, threading.RLock()
         self._is_started_elsewhere = was_running
         self._nudge = self._start_for_nudge if was_running else _do_nothing

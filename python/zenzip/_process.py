@@ -8,13 +8,17 @@ import threading
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from zenzip import _signals
 
 if TYPE_CHECKING:
-    from zenzip._app import App
+    from zenzip._lifecycle import Lifecycle
+    from zenzip._runtime import Runtime
 
-started: set[App] = set()
+# Every app that has begun to start, and every runtime that has not ended.
+apps: WeakSet[Lifecycle] = WeakSet()
+runtimes: set[Runtime] = set()
 
 
 @cache
@@ -42,16 +46,17 @@ def _as_main_thread_ends() -> None:
 
 
 def _drain_all() -> None:
-    apps = list(started)
+    for app in list(apps):
+        app._begin_stop(None)
     # Ctrl-C ends the wait, as a second signal does in `run_forever`.
     with suppress(KeyboardInterrupt):
-        for wait in [app._begin_stop(None) for app in apps]:
-            wait()
-    started.clear()
+        for runtime in list(runtimes):
+            runtime.ended.wait(runtime.patience() or 0)
+    runtimes.clear()
 
 
 def _in_forked_child() -> None:
     _signals.restore_handlers()
-    for app in started:
+    for app in apps:
         app._note_fork()
-    started.clear()
+    runtimes.clear()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from zenzip._core import last_line as last_line
+
 if TYPE_CHECKING:
     from datetime import datetime
 
@@ -49,12 +51,6 @@ def relative(moment: datetime | None) -> str:
 
 def absolute(moment: datetime) -> str:
     return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
-
-
-def last_line(error: str | None) -> str:
-    """The line of a traceback that says what happened. An exception group ends in a ruled line."""
-    lines = (line.strip().removeprefix("| ") for line in reversed((error or "").split("\n")))
-    return next((line for line in lines if line.strip("+-")), "")
 
 
 def timing(description: str, timezone: str) -> str:

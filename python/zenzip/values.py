@@ -129,10 +129,14 @@ class Problem(str):
     kind: str
     """`overdue`, `stuck`, `failing`, `no_process`, `no_limit`, `unreadable` or `engine`."""
     schedule: str | None
+    detail: str
+    """The sentence without the schedule's name."""
 
-    def __new__(cls, text: str, kind: str = "", schedule: str | None = None) -> Self:
+    def __new__(
+        cls, text: str, kind: str = "", schedule: str | None = None, detail: str = ""
+    ) -> Self:
         problem = super().__new__(cls, text)
-        problem.kind, problem.schedule = kind, schedule
+        problem.kind, problem.schedule, problem.detail = kind, schedule, detail or text
         return problem
 
 

@@ -32,8 +32,7 @@ def gather(client: Client, summary: Summary) -> Concerns:
     told = {(it.kind, it.schedule) for it in found}
     for problem in problems:
         if (problem.kind, problem.schedule) not in told:
-            text = problem.removeprefix(f"schedule {problem.schedule!r} ")
-            found.append(Concern(problem.kind, problem.schedule, text))
+            found.append(Concern(problem.kind, problem.schedule, problem.detail))
 
     named = {it.schedule for it in found}
     for run in client.history(state="missed", limit=10 * _OF_EACH_KIND):

@@ -34,7 +34,11 @@ class Guard(BaseHTTPMiddleware):
     async def dispatch(self, request: Request, call_next: RequestResponseEndpoint) -> Response:
         try:
             verdict = await run_in_threadpool(self._access, request)
-            if not (await verdict if inspect.isawaitable(verdict) else verdict):
+            allowed = await verdict if inspect.isawaitable(verdict) else verdict
+            # A redirect or a coroutine that was returned by mistake is truthy too.
+            if allowed and allowed is not True:
+                raise TypeError(f"access must return True or False, not {type(allowed).__name__}")
+            if not allowed:
                 raise HTTPException(403)
         except HTTPException as refusal:
             headers = {**_HEADERS, **(refusal.headers or {})}

@@ -16,7 +16,7 @@ use zenzip_core::run::{RunId, RunState};
 use zenzip_core::store::{Address, Role};
 
 use crate::clock::TestClock;
-use crate::declare::{Declaration, Declarer};
+use crate::declare::{Declaration, Declarer, Settings};
 use crate::errors::{patiently, raise};
 use crate::fork::Generation;
 use crate::times::Shown;
@@ -68,6 +68,7 @@ pub struct Control {
     store: Py<Store>,
     clock: Option<Py<TestClock>>,
     create: bool,
+    history: Option<u32>,
     open: Mutex<Option<(Generation, Arc<control::Control>)>>,
 }
 
@@ -77,10 +78,11 @@ impl Control {
         if let Some((_, control)) = open {
             return Ok(control);
         }
-        let session = self
+        let mut session = self
             .store
             .get()
             .session(Role::Control { create: self.create }, self.clock.as_ref().map(Py::get))?;
+        session.history = self.history.unwrap_or(session.history);
         let control = Arc::new(control::Control::new(session, Process::current()));
         *lock(&self.open) = Some((Generation::current(), control.clone()));
         Ok(control)
@@ -124,8 +126,14 @@ fn count(name: &str, number: &Bound<'_, PyAny>) -> PyResult<usize> {
 #[pymethods]
 impl Control {
     #[new]
-    fn new(store: Py<Store>, clock: Option<Py<TestClock>>, create: bool) -> Control {
-        Control { store, clock, create, open: Mutex::default() }
+    fn new(
+        store: Py<Store>,
+        clock: Option<Py<TestClock>>,
+        create: bool,
+        settings: Option<&Settings>,
+    ) -> Control {
+        let history = settings.map(|settings| settings.0.history);
+        Control { store, clock, create, history, open: Mutex::default() }
     }
 
     fn close(&self, py: Python<'_>) {
@@ -190,15 +198,15 @@ impl Control {
     }
 
     fn pause(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.edit(name, control::Control::pause)
+        self.by_name(name, control::Control::pause)
     }
 
     fn resume(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.edit(name, control::Control::resume)
+        self.by_name(name, control::Control::resume)
     }
 
     fn remove(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.edit(name, control::Control::remove)
+        self.by_name(name, control::Control::remove)
     }
 
     fn cancel(&self, id: &Bound<'_, PyAny>) -> PyResult<bool> {
@@ -243,7 +251,7 @@ impl Control {
     ) -> PyResult<usize> {
         let (start, end) =
             (read("start", start, Value::instant)?, read("end", end, Value::instant)?);
-        self.edit(name, |control, name| control.backfill(name, start, end))
+        self.by_name(name, |control, name| control.backfill(name, start, end))
     }
 
     fn upcoming<'py>(
@@ -253,7 +261,7 @@ impl Control {
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (py, limit) = (name.py(), read("limit", limit, |value| value.whole(0, 100_000))?);
         let (definition, fires) =
-            self.edit(name, |control, name| control.upcoming(name, limit as usize))?;
+            self.by_name(name, |control, name| control.upcoming(name, limit as usize))?;
         let shown = Shown::new(py, definition.timing.zone)?;
         fires.into_iter().map(|at| shown.datetime(py, at)).collect()
     }
@@ -264,16 +272,10 @@ impl Control {
         Ok(names.iter().map(ToString::to_string).collect())
     }
 
-    fn problems(
-        &self,
-        overdue: &Bound<'_, PyAny>,
-    ) -> PyResult<Vec<(String, &'static str, Option<String>)>> {
+    fn problems<'py>(&self, overdue: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let tolerance = read("overdue", overdue, Value::span)?;
         let problems = self.call(overdue.py(), |control| control.health(tolerance))?;
-        Ok(problems
-            .into_iter()
-            .map(|problem| (problem.text, problem.kind, problem.schedule))
-            .collect())
+        problems.iter().map(|problem| views::problem(overdue.py(), problem)).collect()
     }
 
     fn processes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
@@ -298,7 +300,7 @@ impl Control {
 }
 
 impl Control {
-    fn edit<T: Send>(
+    fn by_name<T: Send>(
         &self,
         name: &Bound<'_, PyAny>,
         call: impl Fn(&control::Control, &str) -> Result<T> + Sync,

@@ -1,7 +1,6 @@
 //! A running engine.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 
@@ -26,8 +25,6 @@ use crate::views;
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Engine {
     handle: Arc<Handle>,
-    /// When the last nudge went through, by the steady clock and by the test clock.
-    nudged: [AtomicI64; 2],
 }
 
 /// `declared` yields pairs of a declaration and whether its handler is async.
@@ -66,7 +63,7 @@ impl Engine {
         patiently(py, || engine.join())?;
         let handle = Handle::spawn(engine).map_err(raise)?;
         clock.inspect(|clock| clock.0.attach(&handle));
-        Ok(Engine { handle, nudged: [const { AtomicI64::new(i64::MIN) }; 2] })
+        Ok(Engine { handle })
     }
 
     fn declare(
@@ -88,21 +85,13 @@ impl Engine {
     }
 
     fn nudge(&self) {
-        let clock = &self.hub().clock;
-        let now = [clock.steady().0, if clock.is_manual() { clock.now().0 } else { i64::MIN }];
-        let a_second_on = |(now, last): (&i64, &AtomicI64)| {
-            now.saturating_sub(last.load(Relaxed)) >= Span::SECOND.0
-        };
-        if now.iter().zip(&self.nudged).any(a_second_on) && self.handle.failure().is_none() {
-            now.iter().zip(&self.nudged).for_each(|(now, last)| last.store(*now, Relaxed));
-            self.handle.remote.nudge();
-        }
+        self.handle.remote.nudge();
     }
 
     fn run_due<'py>(&self, owner: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let (py, answer) = (owner.py(), Mutex::new(self.handle.remote.run_due()));
         loop {
-            let had_ended = self.hub().logs.is_closed();
+            let had_ended = self.handle.remote.has_ended();
             match py.detach(|| lock(&answer).recv_timeout(SLICE)) {
                 Ok(runs) => return views::runs(runs.map_err(raise)?, owner),
                 Err(RecvTimeoutError::Timeout) if !had_ended => py.check_signals()?,

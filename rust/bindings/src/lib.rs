@@ -37,6 +37,8 @@ mod _core {
     use super::times::{newer_zone_file, search_for_zones};
     #[pymodule_export]
     use super::values::seconds;
+    #[pymodule_export]
+    use super::views::last_line;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

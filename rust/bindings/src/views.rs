@@ -3,7 +3,7 @@
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyTuple, PyType};
-use zenzip_core::control::{Status, Summary};
+use zenzip_core::control::{Problem, Status, Summary};
 use zenzip_core::ledger::registry::Worker;
 use zenzip_core::run::Record;
 use zenzip_core::tally::{BOUNDS, Measure};
@@ -78,6 +78,15 @@ pub fn status<'py>(py: Python<'py>, status: &Status) -> PyResult<Bound<'py, PyAn
         options.group.as_deref(),
         args,
     )
+}
+
+pub fn problem<'py>(py: Python<'py>, problem: &Problem) -> PyResult<Bound<'py, PyAny>> {
+    build!(py, "Problem": problem.sentence(), problem.kind, &problem.schedule, &problem.detail)
+}
+
+#[pyfunction]
+pub fn last_line(error: Option<&str>) -> &str {
+    zenzip_core::text::last_line(error.unwrap_or_default())
 }
 
 pub fn process<'py>(py: Python<'py>, worker: &Worker) -> PyResult<Bound<'py, PyAny>> {

@@ -109,6 +109,7 @@ pub struct Claim {
     /// The fencing token: a result counts only while it matches.
     pub token: i64,
     pub at: Time,
+    pub is_retry: bool,
     pub timed_out: Option<Time>,
     pub cancelled: Option<Time>,
 }
@@ -119,10 +120,12 @@ pub enum Lane {
     Ticks,
     Manual,
     Backfill,
+    /// Backfilled ticks that were yet to come, which must not hold up those that are past.
+    Ahead,
 }
 
 impl Lane {
-    pub const ALL: [Lane; 3] = [Lane::Ticks, Lane::Manual, Lane::Backfill];
+    pub const ALL: [Lane; 4] = [Lane::Ticks, Lane::Manual, Lane::Backfill, Lane::Ahead];
 }
 
 impl Plan {
@@ -136,6 +139,7 @@ impl LiveRun {
         match self.cause {
             Cause::Timer | Cause::Catchup => Lane::Ticks,
             Cause::Manual => Lane::Manual,
+            Cause::Backfill if self.scheduled_at > self.fired_at => Lane::Ahead,
             Cause::Backfill => Lane::Backfill,
         }
     }
@@ -196,6 +200,10 @@ impl Job {
     pub fn in_lane(&self, lane: Lane) -> usize {
         let live = self.state.live.iter().filter(|run| run.lane() == lane).count();
         live + self.state.backlog[lane as usize] as usize
+    }
+
+    pub fn has_parked(&self) -> bool {
+        self.state.backlog.iter().any(|parked| *parked > 0)
     }
 
     pub fn next_seq(&mut self) -> i64 {

@@ -41,9 +41,15 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
         .map(|(_, word)| word)
 }
 
-/// The start of an error's last line, which names the exception.
-pub fn last_line(error: &str) -> String {
-    error.trim_end().lines().last().unwrap_or_default().chars().take(200).collect()
+pub fn no_limit(group: &str) -> String {
+    let group = quoted(group);
+    format!("group {group} has no limit, so its runs wait; add App(limits={{{group}: 4}})")
+}
+
+/// The line of a traceback that says what happened. An exception group ends in a ruled line.
+pub fn last_line(error: &str) -> &str {
+    let mut lines = error.rsplit('\n').map(|line| line.trim().trim_start_matches("| "));
+    lines.find(|line| !line.trim_matches(['+', '-']).is_empty()).unwrap_or_default()
 }
 
 /// Fits an error in the store. The end of a traceback says the most, so the middle goes.

@@ -10,7 +10,7 @@ use crate::ledger::{Ledger, totals};
 use crate::policy::claim;
 use crate::run::RunId;
 use crate::store::Lock;
-use crate::text::{counted, last_line, quoted};
+use crate::text::{counted, last_line, no_limit, quoted};
 use crate::time::{Span, Time};
 
 /// Problems of one kind that are named one by one.
@@ -24,7 +24,17 @@ const CANCEL_WITHIN: Span = Span::millis(10_000);
 pub struct Problem {
     pub kind: &'static str,
     pub schedule: Option<String>,
-    pub text: String,
+    /// What is wrong, to follow the schedule's name if there is one.
+    pub detail: String,
+}
+
+impl Problem {
+    pub fn sentence(&self) -> String {
+        match &self.schedule {
+            Some(name) => format!("schedule {} {}", quoted(name), self.detail),
+            None => self.detail.clone(),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -34,26 +44,19 @@ struct Findings {
 }
 
 impl Findings {
-    fn note(&mut self, kind: &'static str, schedule: Option<&str>, text: String) {
+    fn note(&mut self, kind: &'static str, schedule: Option<&str>, detail: String) {
         let count = self.counts.entry(kind).or_default();
         *count += 1;
-        match *count {
-            ..=NAMED => {
-                self.problems.push(Problem { kind, schedule: schedule.map(String::from), text })
-            }
-            count if count == NAMED + 1 => {
-                self.problems.push(Problem {
-                    kind,
-                    schedule: None,
-                    text: format!("there are more problems of the kind '{kind}'"),
-                });
-            }
-            _ => {}
+        if *count <= NAMED {
+            self.problems.push(Problem { kind, schedule: schedule.map(String::from), detail });
+        } else if *count == NAMED + 1 {
+            let detail = format!("there are more problems of the kind '{kind}'");
+            self.problems.push(Problem { kind, schedule: None, detail });
         }
     }
 
-    fn about(&mut self, kind: &'static str, job: &Job, text: String) {
-        self.note(kind, job.name.as_deref(), format!("schedule {} {text}", quoted(job.name())));
+    fn about(&mut self, kind: &'static str, job: &Job, detail: String) {
+        self.note(kind, Some(job.name()), detail);
     }
 }
 
@@ -63,19 +66,17 @@ impl Control {
         self.read(|ledger| {
             let (presence, mut findings) = (self.presence(ledger)?, Findings::default());
             if presence.live.is_empty() {
-                findings.note("no_process", None, "no live process is running these schedules".into());
+                findings.note(
+                    "no_process",
+                    None,
+                    "no live process is running these schedules".into(),
+                );
             }
             find_trouble(ledger, &presence, &mut findings)?;
             find_overdue(ledger, &presence, ledger.cx.now - tolerance, &mut findings)?;
-            for (group, route) in totals::groups(ledger.txn)? {
-                if presence.serves(route) && !presence.servers(route).any(|it| it.about.limits.contains_key(&group)) {
-                    let group = quoted(&group);
-                    let text = format!("group {group} has no limit, so its runs wait; add App(limits={{{group}: 4}})");
-                    findings.note("no_limit", None, text);
-                }
-            }
-            for (name, complaint) in ledger.complaints() {
-                findings.note("unreadable", Some(name), complaint);
+            find_unlimited_groups(ledger, &presence, &mut findings)?;
+            for row in ledger.unreadable() {
+                findings.note("unreadable", Some(&row.name), row.detail());
             }
             Ok(findings.problems)
         })
@@ -111,7 +112,7 @@ fn find_trouble(
             findings.about(
                 "failing",
                 job,
-                format!("has failed {times} in a row: {}", quoted(&error)),
+                format!("has failed {times} in a row: {}", quoted(error)),
             );
         }
     }
@@ -157,6 +158,20 @@ fn find_overdue(
                     ),
                 );
             }
+        }
+    }
+    Ok(())
+}
+
+fn find_unlimited_groups(
+    ledger: &mut Ledger<'_>,
+    presence: &Presence,
+    findings: &mut Findings,
+) -> Result<()> {
+    for (group, route) in totals::groups(ledger.txn)? {
+        let has_limit = presence.servers(route).any(|it| it.about.limits.contains_key(&group));
+        if presence.serves(route) && !has_limit {
+            findings.note("no_limit", None, no_limit(&group));
         }
     }
     Ok(())

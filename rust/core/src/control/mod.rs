@@ -133,7 +133,7 @@ impl Control {
         drop(names);
         self.commit(|ledger| {
             for chunk in declarations.chunks(CHUNK) {
-                for position in ledger.define(&Vec::from_iter(chunk), true)? {
+                for position in ledger.define(&Vec::from_iter(chunk), true)?.into_iter().flatten() {
                     let entry = &mut ledger.entries[position];
                     entry.route = Route::of_handler(
                         entry.job.definition.options.handler.as_deref().unwrap_or_default(),

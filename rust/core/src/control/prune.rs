@@ -6,7 +6,7 @@ use super::{Control, Presence};
 use crate::error::Result;
 use crate::job::Job;
 use crate::ledger::find::Find;
-use crate::ledger::registry::Route;
+use crate::ledger::registry::{Registry, Route};
 use crate::ledger::{CHUNK, Ledger};
 use crate::policy::manage;
 use crate::store::Lock;
@@ -16,7 +16,7 @@ impl Control {
     /// Returns the names of those that were deleted.
     pub fn prune(&self, older_than: Span) -> Result<Vec<Arc<str>>> {
         self.commit(|ledger| {
-            ledger.txn.lock("registry", true)?;
+            Registry::lock(ledger.txn)?;
             let (mut presence, cutoff) = (self.presence(ledger)?, ledger.cx.now - older_than);
             let mut names = Vec::new();
             for route in presence.registry.routes() {

@@ -16,7 +16,7 @@ impl Control {
         target.read(refuse_unless_empty)?;
         // A write transaction keeps a SQLite source still. Nothing in it is changed.
         self.write(|source| {
-            source.txn.lock("registry", true)?;
+            Registry::lock(source.txn)?;
             let presence = self.presence(source)?;
             if !presence.live.is_empty() {
                 let running = counted(presence.live.len() as u64, "live worker");
@@ -58,8 +58,8 @@ fn copy_jobs(source: &mut Ledger<'_>, target: &mut Ledger<'_>) -> Result<usize> 
     let (mut copied, mut id) = (0, 0);
     loop {
         source.load(Find::After { id, limit: CHUNK }, Lock::None)?;
-        if let Some((_, complaint)) = source.complaints().next() {
-            return Err(Error::Unusable(complaint));
+        if let Some(row) = source.unreadable().first() {
+            return Err(Error::Unusable(row.complaint()));
         }
         if source.entries.is_empty() {
             return Ok(copied);

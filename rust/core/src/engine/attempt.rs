@@ -86,7 +86,11 @@ impl Attempt {
             scheduled_at: run.scheduled_at,
             fired_at: run.fired_at,
             ready_at: run.ready_at,
-            owed_since: owed_since.min(run.ready_at),
+            owed_since: if run.cause == Cause::Manual {
+                run.fired_at
+            } else {
+                owed_since.min(run.ready_at)
+            },
             kind,
             started_at: OnceLock::new(),
             timed_from: OnceLock::new(),

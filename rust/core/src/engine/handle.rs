@@ -1,6 +1,7 @@
 //! An engine on its own thread, and the ways to talk to it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -23,8 +24,17 @@ use crate::{lock, os};
 #[derive(Clone)]
 pub struct Remote {
     pub hub: Arc<Hub>,
-    pub(super) roster: Arc<Mutex<Roster>>,
-    pub(super) worker: WorkerId,
+    roster: Arc<Mutex<Roster>>,
+    worker: WorkerId,
+    /// When the last nudge went through, by each of those clocks.
+    nudged: Arc<[AtomicI64; 2]>,
+}
+
+impl Engine {
+    pub fn remote(&self) -> Remote {
+        let nudged = Arc::new([const { AtomicI64::new(i64::MIN) }; 2]);
+        Remote { hub: self.hub.clone(), roster: self.roster.clone(), worker: self.worker, nudged }
+    }
 }
 
 impl Remote {
@@ -33,8 +43,22 @@ impl Remote {
         self.hub.inbox.send(Message::Look);
     }
 
+    /// Causes one check a second at most, by the real clock or by the test clock.
     pub fn nudge(&self) {
-        self.hub.inbox.send(Message::Sweep(Sweep::new(self.hub.clock.now(), None)));
+        let clock = &self.hub.clock;
+        let now = [clock.steady().0, if clock.is_manual() { clock.elapsed().0 } else { i64::MIN }];
+        let pairs = now.iter().zip(&*self.nudged);
+        let is_allowed = pairs
+            .clone()
+            .any(|(now, last)| now.saturating_sub(last.load(Relaxed)) >= Span::SECOND.0);
+        if is_allowed && !self.has_ended() {
+            pairs.for_each(|(now, last)| last.store(*now, Relaxed));
+            self.hub.inbox.send(Message::Sweep(Sweep::new(clock.now(), None)));
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.hub.logs.is_closed()
     }
 
     /// The answer comes when all that is due now has had one attempt.

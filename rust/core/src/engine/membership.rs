@@ -116,7 +116,7 @@ impl Engine {
                         let job =
                             ledger.position(attempt.id.job).map(|at| &mut ledger.entries[at].job);
                         let claim =
-                            job.and_then(|job| settle::held(job, self.worker, attempt.token));
+                            job.and_then(|job| settle::own_claim(job, self.worker, attempt.token));
                         if claim.is_some_and(|claim| claim.cancelled.is_some()) {
                             self.hub.abort(attempt, Reason::Cancelled);
                         }

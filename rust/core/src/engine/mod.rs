@@ -12,6 +12,7 @@ mod held;
 pub mod hub;
 mod membership;
 mod outage;
+mod pace;
 pub mod pool;
 pub mod roster;
 mod step;
@@ -30,10 +31,10 @@ pub use self::handle::{Handle, Remote};
 use self::hub::{Hub, Message};
 use self::membership::Membership;
 use self::outage::Outage;
+use self::pace::Pace;
 use self::roster::Roster;
 use self::sweep::Sweep;
 pub use self::test_clock::TestClock;
-use self::work::Pace;
 use crate::error::Result;
 use crate::job::WorkerId;
 use crate::ledger::outlook::Outlook;
@@ -45,7 +46,7 @@ use crate::policy::fire::Finder;
 use crate::policy::settle::Report;
 use crate::run::RunId;
 use crate::store::Access;
-use crate::text::{counted, quoted};
+use crate::text::{counted, no_limit};
 use crate::time::{Span, Time};
 
 #[derive(Debug, Clone)]
@@ -115,6 +116,7 @@ impl Engine {
         for (declaration, _) in &roster.declared {
             session.definitions.share(declaration.definition.clone());
         }
+        session.history = settings.history;
         let hub = Arc::new(Hub::new(session.clock.clone(), settings.threads));
         let waiting = hub.clone();
         session.store.while_waiting(Arc::new(move || waiting.enforce_deadlines()));
@@ -171,10 +173,6 @@ impl Engine {
         Ok(())
     }
 
-    pub fn remote(&self) -> Remote {
-        Remote { hub: self.hub.clone(), roster: self.roster.clone(), worker: self.worker }
-    }
-
     /// Does what is due, and returns the longest that it may sleep, or `None` once it has stopped.
     /// An error is one that no retry will mend.
     pub fn turn(&mut self) -> Result<Option<Span>> {
@@ -206,7 +204,7 @@ impl Engine {
                 Message::Finished(attempt, report) => {
                     self.hub.held().remove(attempt.key());
                     self.disowned.remove(&attempt.key());
-                    self.pace.note(&report);
+                    self.pace.note_report(&report);
                     self.reports.push((attempt, report));
                 }
                 Message::Look => self.refresh(),
@@ -266,10 +264,7 @@ impl Engine {
                 && !self.settings.limits.contains_key(group)
                 && self.unlimited_groups.insert(group.clone())
             {
-                let group = quoted(group);
-                self.hub.log(Level::Error, format!(
-                    "group {group} has no limit in this process, so its runs wait; add App(limits={{{group}: 4}})"
-                ));
+                self.hub.log(Level::Error, no_limit(group));
             }
         }
         self.read_mail()?;

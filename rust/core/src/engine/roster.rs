@@ -42,7 +42,7 @@ impl Roster {
             for (position, (_, kind)) in
                 ledger.define(&declarations, overwrite)?.into_iter().zip(chunk)
             {
-                let entry = &mut ledger.entries[position];
+                let Some(entry) = position.map(|at| &mut ledger.entries[at]) else { continue };
                 if !entry.job.definition.is_added() {
                     entry.route = registry.reroute(entry.route, worker, Some(*kind), ledger.cx.now);
                 }

@@ -125,7 +125,7 @@ impl Step<'_> {
 
         for (job, token) in self.timed_out {
             let job = ledger.position(*job).map(|position| &mut ledger.entries[position].job);
-            if let Some(claim) = job.and_then(|job| settle::held(job, self.worker, *token)) {
+            if let Some(claim) = job.and_then(|job| settle::own_claim(job, self.worker, *token)) {
                 claim.timed_out = Some(ledger.cx.now);
             }
         }

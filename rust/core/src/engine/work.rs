@@ -1,82 +1,25 @@
 //! Around the step: whether there is work, how much to take, and what follows from the commit.
 
-use super::attempt::{Ending, Key};
+use super::attempt::Ending;
 use super::hub::{LEAD, LEAD_ON_A_SERVER, LOOP_ROOM};
 use super::step::{Done, Room, Step};
 use super::{Drive, Engine, Phase};
 use crate::error::{Error, Result};
-use crate::ledger::outlook::Served;
+use crate::ledger::outlook::Queue;
 use crate::policy::Level;
 use crate::policy::manage::AT_ONCE;
-use crate::policy::settle::{Outcome, Report};
+use crate::policy::settle::Outcome;
 use crate::text::quoted;
 use crate::time::{Span, Time};
-
-/// Handlers quicker than this earn claims beyond the free threads.
-const QUICK: Span = Span::millis(20);
-const MOST_AHEAD: usize = 4_096;
-/// Handlers that were just started get this long to make room, before more ticks are left pending.
-const BREATHER: Span = Span::millis(2);
-/// Claims go back to the store if no thread has taken one for this long.
-pub(super) const HAND_BACK_AFTER: Span = Span::millis(100);
-
-/// Times here are by the steady clock, unless they say otherwise.
-#[derive(Debug, Default)]
-pub struct Pace {
-    window_start: Time,
-    /// Quick handlers that ended in this window and in the one before.
-    quick: [usize; 2],
-    /// The attempt at the head of the threads' queue, and since when.
-    head: Option<(Key, Time)>,
-    stuck: Option<Stuck>,
-    dispatched_at: Option<Time>,
-}
-
-/// Work that looked due but could not be taken, as when another process has it locked.
-#[derive(Debug, Clone, Copy)]
-struct Stuck {
-    /// By the schedules' clock. Later work is not held back.
-    up_to: Time,
-    delay: Span,
-    retry_at: Time,
-}
-
-impl Pace {
-    pub fn note(&mut self, report: &Report) {
-        let is_quick =
-            report.outcome != Outcome::NotStarted && report.finished_at - report.started_at < QUICK;
-        self.quick[0] += usize::from(is_quick);
-    }
-
-    pub fn roll(&mut self, at: Time) {
-        match (at - self.window_start).0 / (QUICK / 2).0 {
-            0 => return,
-            1 => self.quick = [0, self.quick[0]],
-            _ => self.quick = [0, 0],
-        }
-        self.window_start = at;
-    }
-
-    pub fn try_again(&mut self) {
-        self.stuck = None;
-    }
-
-    /// When something here next needs a turn.
-    pub fn deadline(&self, at: Time) -> Option<Time> {
-        let retry = self.stuck.map(|stuck| stuck.retry_at).filter(|retry_at| *retry_at > at);
-        retry.into_iter().chain(self.head.map(|(_, since)| since + HAND_BACK_AFTER)).min()
-    }
-}
 
 impl Engine {
     fn room(&self) -> Room {
         let (threads, taken) = (self.settings.threads, self.hub.on_threads());
         // Under the test clock every handler seems instant, however long it waits.
-        let quick =
-            if self.hub.clock.is_manual() { 0 } else { self.pace.quick[0].max(self.pace.quick[1]) };
+        let ahead = if self.hub.clock.is_manual() { 0 } else { self.pace.ahead() };
         Room {
             free_threads: threads.saturating_sub(taken),
-            threads: (threads + MOST_AHEAD.min(2 * quick)).saturating_sub(taken),
+            threads: (threads + ahead).saturating_sub(taken),
             on_loop: LOOP_ROOM.saturating_sub(self.hub.for_loop.waiting()),
         }
     }
@@ -95,30 +38,28 @@ impl Engine {
     /// The earliest time at which a step could fire or start something.
     pub(super) fn next_work(&self) -> Option<Time> {
         let (horizon, room) = (self.horizon()?, self.room());
-        let has_slot = |group: &str, taken: i64| {
-            group.is_empty()
-                || self.settings.limits.get(group).is_some_and(|limit| taken < i64::from(*limit))
-        };
-        let queues =
-            self.outlook.queues.iter().filter(|queue| {
-                room.of(queue.kind) > 0 && has_slot(&queue.group, queue.slots_taken)
-            });
-        let stuck = self.pace.stuck.filter(|stuck| stuck.retry_at > self.hub.clock.steady());
-        let clock = &self.hub.clock;
-        let breather =
-            self.pace.dispatched_at.filter(|_| self.sweeps.is_empty() && !clock.is_manual());
-        let breather =
-            breather.map(|at| at + BREATHER - clock.steady()).filter(|left| *left > Span::ZERO);
-        let due = |served: &Served| match breather {
-            Some(left) if room.of(served.kind) == 0 => {
-                served.due.map(|due| due.max(clock.now() + left))
-            }
+        let (clock, steady) = (&self.hub.clock, self.hub.clock.steady());
+        let breather = self
+            .pace
+            .breather_left(steady)
+            .filter(|_| self.sweeps.is_empty() && !clock.is_manual());
+        let ticks = self.outlook.routes.iter().filter_map(|served| match breather {
+            Some(left) if room.of(served.kind) == 0 => Some(served.due?.max(clock.now() + left)),
             _ => served.due,
-        };
-        (self.outlook.routes.iter().filter_map(due))
-            .chain(queues.map(|queue| queue.ready))
-            .filter(|at| *at <= horizon && stuck.is_none_or(|stuck| *at > stuck.up_to))
-            .min()
+        });
+        let queues = self
+            .outlook
+            .queues
+            .iter()
+            .filter(|queue| room.of(queue.kind) > 0 && self.has_slot(queue));
+        let stuck_up_to = self.pace.stuck_up_to(steady);
+        let times = ticks.chain(queues.map(|queue| queue.ready));
+        times.filter(|at| *at <= horizon && Some(*at) > stuck_up_to).min()
+    }
+
+    fn has_slot(&self, queue: &Queue) -> bool {
+        let limit = || self.settings.limits.get(&queue.group).map(|limit| i64::from(*limit));
+        queue.group.is_empty() || limit().is_some_and(|limit| queue.slots_taken < limit)
     }
 
     /// Whether runs that were ready by `cutoff` only wait for this process to have room.
@@ -144,11 +85,9 @@ impl Engine {
         let now = self.hub.clock.now();
         let lead = self.lead();
         let ahead = self.next_work().filter(|at| now < *at && *at <= now + lead);
-        let now = ahead.unwrap_or(now);
-        if self.reports.is_empty()
-            && self.timed_out.is_empty()
-            && self.next_work().is_none_or(|at| at > now)
-        {
+        let by = ahead.unwrap_or(now);
+        let has_news = !self.reports.is_empty() || !self.timed_out.is_empty();
+        if !has_news && self.next_work().is_none_or(|at| at > by) {
             return Ok(());
         }
         let mut step = Step {
@@ -175,7 +114,7 @@ impl Engine {
         });
         let done = step.done;
         match &result {
-            Ok(()) => self.follow_up(done, now),
+            Ok(()) => self.follow_up(done, by),
             // The commit may have landed. Fencing makes it safe to report everything again.
             Err(Error::Unavailable(_)) => {
                 done.claimed
@@ -193,7 +132,7 @@ impl Engine {
         let elapsed = self.hub.clock.elapsed();
         if !done.claimed.is_empty() {
             self.hub.dispatch(done.claimed.clone());
-            self.pace.dispatched_at = Some(self.hub.clock.steady());
+            self.pace.note_dispatch(self.hub.clock.steady());
         }
         for attempt in done.claimed {
             self.sweeps.iter_mut().for_each(|sweep| sweep.started(&attempt));
@@ -222,30 +161,23 @@ impl Engine {
 
         self.is_stale |=
             done.moved_keys || fruitless || self.next_work().is_some_and(|at| at <= began);
-        self.pace.stuck = fruitless.then(|| {
-            let delay = self
-                .pace
-                .stuck
-                .map_or(Span::MILLISECOND, |stuck| (stuck.delay * 2).min(self.poll_interval()));
-            Stuck { up_to: began, delay, retry_at: self.hub.clock.steady() + delay }
-        });
+        if fruitless {
+            self.pace.note_fruitless(began, self.hub.clock.steady());
+        } else {
+            self.pace.try_again();
+        }
     }
 
     /// Gives back claims that slow handlers have left waiting, for other processes to take.
     pub(super) fn hand_back_stranded(&mut self) {
-        let at = self.hub.clock.steady();
-        self.pace.head = match (self.hub.pool.head(), self.pace.head) {
-            (Some(key), Some((known, since))) if key == known => Some((key, since)),
-            (head, _) => head.map(|key| (key, at)),
-        };
-        if self.pace.head.is_some_and(|(_, since)| at - since >= HAND_BACK_AFTER) {
-            self.pace.head = self.pace.head.map(|(key, _)| (key, at));
-            if self.hub.on_threads() > self.settings.threads {
-                self.hand_back();
-            } else {
-                // With threads to spare it waits for the GIL, or for a thread that was refused.
-                self.hub.dispatch(Vec::new());
-            }
+        if !self.pace.is_stranded(self.hub.pool.head(), self.hub.clock.steady()) {
+            return;
+        }
+        if self.hub.on_threads() > self.settings.threads {
+            self.hand_back();
+        } else {
+            // With threads to spare it waits for the GIL, or for a thread that was refused.
+            self.hub.dispatch(Vec::new());
         }
     }
 

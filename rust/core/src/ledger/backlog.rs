@@ -23,11 +23,11 @@ static ERASE: Write = Write { keys: &["job"], ..UNPARK };
 
 pub(super) fn rebalance(txn: &mut dyn Txn, entry: &mut Entry) -> Result<()> {
     let job = &mut entry.job;
-    if job.state.backlog == [0; 3] && job.state.live.len() <= HEAD {
+    if !job.has_parked() && job.state.live.len() <= HEAD {
         return Ok(());
     }
     if job.name.is_none() {
-        job.state.backlog = [0; 3];
+        job.state.backlog = Default::default();
         return erase(txn, job.id);
     }
     let known = entry.loaded.as_ref().map_or(job.state.last_seq, |loaded| loaded.last_seq);
@@ -64,7 +64,7 @@ impl Ledger<'_> {
 }
 
 pub fn one(txn: &mut dyn Txn, job: &Job, seq: i64) -> Result<Option<LiveRun>> {
-    let sql = "SELECT run FROM cron_backlog WHERE job = $1 AND lane IN (0, 1, 2) AND seq = $2";
+    let sql = "SELECT run FROM cron_backlog WHERE job = $1 AND lane IN (0, 1, 2, 3) AND seq = $2";
     Ok(read(txn, sql, &[job.id.into(), seq.into()])?.pop())
 }
 

@@ -120,8 +120,8 @@ impl Find<'_> {
             }
             Find::OnRoute(route) => ("route = $1", &[route.into()]),
             Find::Idle { since } => (
-                "due IS NULL AND flags & 1 = 0 AND (fired IS NULL OR fired <= $1)",
-                &[since.into()],
+                "due IS NULL AND flags & $1 = 0 AND (fired IS NULL OR fired <= $2)",
+                &[PAUSED.into(), since.into()],
             ),
             Find::Doubtful { now, rules } => {
                 ("touched > $1 OR rules < $2", &[now.into(), i64::from(rules).into()])

@@ -41,9 +41,7 @@ impl Ledger<'_> {
             if job.name.is_none() {
                 continue;
             }
-            let ring = job.state.ring;
-            let size = size.unwrap_or(if ring.size == 0 { DEFAULT_SIZE } else { ring.size });
-            if size != ring.size {
+            if let Some(size) = size.filter(|size| *size != job.state.ring.size) {
                 resize(self.txn, job, size)?;
             }
             rows.push((place(job.id, slot_for(job, &run)), run));

@@ -33,6 +33,8 @@ pub struct Ledger<'a> {
     pub cx: Context,
     pub entries: Vec<Entry>,
     definitions: &'a mut Definitions,
+    /// How many rows of history a new job keeps, until an engine says otherwise.
+    new_ring: u32,
     positions: HashMap<JobId, usize>,
     /// The states as they were loaded, end to end, to tell which have changed.
     loaded_states: Vec<u8>,
@@ -69,9 +71,9 @@ struct Keys {
 }
 
 /// A row that this process cannot make sense of.
-struct Unreadable {
+pub struct Unreadable {
     id: JobId,
-    name: String,
+    pub name: String,
     cause: String,
 }
 
@@ -98,12 +100,18 @@ impl Entry {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(txn: &'a mut dyn Txn, definitions: &'a mut Definitions, cx: Context) -> Ledger<'a> {
+    pub fn new(
+        txn: &'a mut dyn Txn,
+        definitions: &'a mut Definitions,
+        new_ring: u32,
+        cx: Context,
+    ) -> Ledger<'a> {
         Ledger {
             txn,
             cx,
             entries: Vec::new(),
             definitions,
+            new_ring,
             positions: HashMap::default(),
             loaded_states: Vec::new(),
             unreadable: Vec::new(),
@@ -134,7 +142,7 @@ impl<'a> Ledger<'a> {
         Ok(found)
     }
 
-    /// Locks jobs whose runs have ended, reading only those that were not carried over.
+    /// Brings in jobs whose runs have ended. Those that were carried over need no read.
     pub fn load_carried(&mut self, mut ids: Vec<JobId>) -> Result<()> {
         self.entries.reserve(2 * ids.len());
         ids.retain(|id| {
@@ -163,8 +171,12 @@ impl<'a> Ledger<'a> {
     }
 
     /// Creates the schedules that are missing and, if `overwrite`, redefines the others. Returns
-    /// their places in the same order.
-    pub fn define(&mut self, declarations: &[&Declaration], overwrite: bool) -> Result<Vec<usize>> {
+    /// their places in the same order, and `None` for a row that is unreadable and left alone.
+    pub fn define(
+        &mut self,
+        declarations: &[&Declaration],
+        overwrite: bool,
+    ) -> Result<Vec<Option<usize>>> {
         let names: Vec<&str> = declarations.iter().map(|declaration| &*declaration.name).collect();
         let stored = self.load(Find::Names(&names), Lock::Wait)?;
         let by_name: HashMap<_, _> = stored
@@ -172,28 +184,31 @@ impl<'a> Ledger<'a> {
             .map(|at| (self.entries[at].job.name.clone().unwrap_or_default(), at))
             .collect();
         // Defining a schedule anew is the way to mend its row.
-        for row in std::mem::take(&mut self.unreadable) {
-            self.cx.logs.push(Log {
-                level: Level::Warning,
-                message: row.complaint() + "; starting it afresh",
-            });
+        let mut left_alone = std::mem::take(&mut self.unreadable);
+        for row in left_alone.extract_if(.., |_| overwrite) {
+            let message = row.complaint() + "; starting it afresh";
+            self.cx.logs.push(Log { level: Level::Warning, message });
             self.erase_unreadable(row.id)?;
         }
 
-        let missing = names.len() - by_name.len();
+        let missing = names.len() - by_name.len() - left_alone.len();
         let mut ids = if missing > 0 { self.txn.new_ids(missing)? } else { Vec::new() }.into_iter();
         self.entries.reserve(missing);
         let mut places = Vec::with_capacity(names.len());
         for declaration in declarations {
-            places.push(match by_name.get(&declaration.name) {
-                Some(at) if !overwrite => *at,
-                Some(at) => manage::redefine(&mut self.entries[*at].job, declaration, &mut self.cx)
-                    .map(|()| *at)?,
-                None => {
-                    let job =
-                        manage::create(ids.next().unwrap_or_default(), declaration, &mut self.cx);
-                    self.insert(job, Route::NONE)
+            let place = by_name.get(&declaration.name).copied();
+            places.push(match place {
+                Some(at) if overwrite => {
+                    manage::redefine(&mut self.entries[at].job, declaration, &mut self.cx)?;
+                    place
                 }
+                None if left_alone.iter().all(|row| *row.name != *declaration.name) => {
+                    let mut job =
+                        manage::create(ids.next().unwrap_or_default(), declaration, &mut self.cx);
+                    job.state.ring.size = self.new_ring;
+                    Some(self.insert(job, Route::NONE))
+                }
+                _ => place,
             });
         }
         Ok(places)
@@ -212,15 +227,18 @@ impl<'a> Ledger<'a> {
         self.loaded_states.clear();
     }
 
-    /// What is wrong with each row that could not be read.
-    pub fn complaints(&self) -> impl Iterator<Item = (&str, String)> {
-        self.unreadable.iter().map(|row| (row.name.as_str(), row.complaint()))
+    pub fn unreadable(&self) -> &[Unreadable] {
+        &self.unreadable
     }
 }
 
 impl Unreadable {
-    fn complaint(&self) -> String {
-        format!("schedule {} cannot be read from the store: {}", quoted(&self.name), self.cause)
+    pub fn detail(&self) -> String {
+        format!("cannot be read from the store: {}", self.cause)
+    }
+
+    pub fn complaint(&self) -> String {
+        format!("schedule {} {}", quoted(&self.name), self.detail())
     }
 }
 

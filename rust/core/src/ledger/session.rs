@@ -18,6 +18,8 @@ pub struct Session {
     /// What committed transactions had to say, until it is taken.
     pub logs: Vec<Log>,
     pub rng: Rng,
+    /// How many rows of history the schedules that it creates keep.
+    pub history: u32,
     /// What the last write left running, and the store's epoch then.
     carried: (Option<u64>, Carried),
 }
@@ -30,6 +32,7 @@ impl Session {
             definitions: Definitions::default(),
             logs: Vec::new(),
             rng,
+            history: super::history::DEFAULT_SIZE,
             carried: Default::default(),
         }
     }
@@ -43,9 +46,10 @@ impl Session {
         if access == Access::Write {
             self.carried = Default::default();
         }
-        let Session { store, clock, definitions, rng, .. } = self;
+        let Session { store, clock, definitions, rng, history, .. } = self;
         let (value, logs) = store.with(access, |txn| {
-            let mut ledger = Ledger::new(txn, definitions, Context::new(clock.now(), rng.fork()));
+            let mut ledger =
+                Ledger::new(txn, definitions, *history, Context::new(clock.now(), rng.fork()));
             Ok((work(&mut ledger)?, ledger.cx.logs))
         })?;
         self.logs.extend(logs);

@@ -8,42 +8,55 @@ use crate::time::Time;
 /// A backfill starts nothing new while this many of its runs wait to retry.
 const MOST_RETRYING: usize = 128;
 
-/// The pending runs that nothing but their own `ready_at` holds back, in order of precedence.
-fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
-    let (live, options) = (&job.state.live, &job.definition.options);
-    let has_slot = job.running() < job.definition.slots();
-    let in_order = options.overlap != Overlap::Allow;
-    let catching_up = options.catchup == Catchup::All
-        && live.iter().any(|run| run.cause == Cause::Catchup && run.claim.is_some());
-    let is_swamped = live.len() > MOST_RETRYING
-        && live.iter().filter(|run| run.retrying).count() >= MOST_RETRYING;
-    let is_held = move |run: &LiveRun| match run.lane() {
-        Lane::Manual => false,
-        Lane::Ticks => job.state.paused || (catching_up && run.cause == Cause::Catchup),
-        Lane::Backfill => job.state.paused || (is_swamped && run.is_fresh()),
-    };
+/// What keeps a job's pending runs from starting, besides their own times.
+#[derive(Clone, Copy)]
+struct Holds {
+    is_full: bool,
+    is_paused: bool,
+    /// The runs of `catchup="all"` go one at a time, whatever the overlap.
+    is_catching_up: bool,
+    is_swamped: bool,
+}
 
-    let class = move |backfill: bool| {
-        let (mut has_head, mut head_retries) = (false, false);
-        let runs = live.iter().enumerate().filter(move |(_, run)| {
-            has_slot
-                && run.claim.is_none()
-                && (run.lane() == Lane::Backfill) == backfill
-                && !is_held(run)
+impl Holds {
+    fn of(job: &Job) -> Holds {
+        let live = || job.state.live.iter();
+        Holds {
+            is_full: job.running() >= job.definition.slots(),
+            is_paused: job.state.paused,
+            is_catching_up: job.definition.options.catchup == Catchup::All
+                && live().any(|run| run.cause == Cause::Catchup && run.claim.is_some()),
+            is_swamped: live().filter(|run| run.retrying).count() >= MOST_RETRYING,
+        }
+    }
+
+    fn apply_to(self, run: &LiveRun) -> bool {
+        self.is_full
+            || match run.cause {
+                Cause::Manual => false,
+                Cause::Timer => self.is_paused,
+                Cause::Catchup => self.is_paused || self.is_catching_up,
+                Cause::Backfill => self.is_paused || (self.is_swamped && run.is_fresh()),
+            }
+    }
+}
+
+/// The pending runs that only their own `ready_at` holds back, in order of precedence.
+fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
+    const LINES: [&[Lane]; 3] = [&[Lane::Ticks, Lane::Manual], &[Lane::Backfill], &[Lane::Ahead]];
+    let (holds, in_order) = (Holds::of(job), job.definition.options.overlap != Overlap::Allow);
+    LINES.into_iter().flat_map(move |lanes| {
+        let mut line = job.state.live.iter().enumerate().filter(move |(_, run)| {
+            run.claim.is_none() && lanes.contains(&run.lane()) && !holds.apply_to(run)
         });
-        runs.filter(move |(_, run)| {
-            // A backfill of ticks yet to come has no place in line, and a trigger passes a retry.
-            if !in_order || (backfill && run.is_fresh() && run.scheduled_at > run.fired_at) {
-                return true;
-            }
-            let goes = !has_head || (head_retries && run.lane() == Lane::Manual && run.is_fresh());
-            if goes {
-                (has_head, head_retries) = (true, run.retrying);
-            }
-            goes
-        })
-    };
-    class(false).chain(class(true))
+        let head = line.next();
+        // In an orderly line only a trigger passes, and only a run that waits to retry.
+        let head_retries = head.is_some_and(|(_, run)| run.retrying);
+        let passes = move |run: &LiveRun| {
+            !in_order || (head_retries && run.cause == Cause::Manual && run.is_fresh())
+        };
+        head.into_iter().chain(line.filter(move |(_, run)| passes(run)))
+    })
 }
 
 /// When a run of this job can next start, given a thread and room in its group.
@@ -62,8 +75,8 @@ pub fn claim(
     job.state.last_token += 1;
     let token = job.state.last_token;
     let run = &mut job.state.live[position];
-    run.claim = Some(Claim { worker, token, at: now, timed_out: None, cancelled: None });
+    let is_retry = std::mem::take(&mut run.retrying);
+    run.claim = Some(Claim { worker, token, at: now, is_retry, timed_out: None, cancelled: None });
     run.attempt = run.attempt.saturating_add(1);
-    run.retrying = false;
     Some(position)
 }

@@ -91,7 +91,7 @@ pub fn trigger(job: &mut Job, cx: &mut Context) -> Result<Run> {
             _ if run.claim.is_some() => true,
             Lane::Manual => !run.retrying,
             Lane::Ticks => !run.retrying && !paused,
-            Lane::Backfill => false,
+            Lane::Backfill | Lane::Ahead => false,
         });
         if active {
             return Err(Error::AlreadyRunning(format!(

@@ -53,7 +53,7 @@ pub(super) fn enqueue(job: &mut Job, tick: Time, ready_at: Time, cause: Cause, n
 
 /// Under `overlap="skip"`, a run that only waits to retry gives way to a new one.
 pub(super) fn end_retries(job: &mut Job, cx: &mut Context) {
-    let gives_way = |run: &mut LiveRun| run.retrying && run.lane() != Lane::Backfill;
+    let gives_way = |run: &mut LiveRun| run.retrying && run.cause != Cause::Backfill;
     for run in job.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
         cx.finish(job, &run, RunState::Failed, cx.now, run.error.clone());
     }
@@ -66,7 +66,7 @@ pub(super) fn must_give_way(job: &Job, failed: &LiveRun) -> bool {
     let waits =
         |run: &LiveRun| run.lane() == Lane::Ticks && run.seq > failed.seq && !is_sibling(run);
     job.definition.options.overlap == Overlap::Skip
-        && failed.lane() != Lane::Backfill
+        && failed.cause != Cause::Backfill
         && job.state.live.iter().any(waits)
 }
 

@@ -93,7 +93,7 @@ pub fn review_waits(job: &mut Job, now: Time) {
     for run in &mut job.state.live {
         let latest = match run.lane() {
             _ if run.retrying => now + longest_backoff,
-            Lane::Backfill => now.max(run.scheduled_at),
+            Lane::Backfill | Lane::Ahead => now.max(run.scheduled_at),
             Lane::Ticks | Lane::Manual => now,
         };
         if run.ready_at > latest + SET_BACK {

@@ -36,7 +36,7 @@ fn position_of(job: &Job, worker: WorkerId, token: i64) -> Option<usize> {
 }
 
 /// The claim with this token, unless it has been lost.
-pub fn held(job: &mut Job, worker: WorkerId, token: i64) -> Option<&mut Claim> {
+pub fn own_claim(job: &mut Job, worker: WorkerId, token: i64) -> Option<&mut Claim> {
     let position = position_of(job, worker, token)?;
     job.state.live[position].claim.as_mut()
 }
@@ -84,6 +84,8 @@ pub fn settle(
         note_attempt(job, &run, report, end, &error, cx);
     }
 
+    run.retrying |= claim.is_retry && report.outcome == Outcome::NotStarted;
+
     let outcome = match end.or(job.name.is_none().then_some(RunState::Cancelled)) {
         Some(state) => {
             cx.finish(job, &run, state, at, error);
@@ -93,8 +95,13 @@ pub fn settle(
             // They all share one row, so only a few keep a whole traceback while they wait.
             let is_crowded =
                 job.state.live.iter().filter(|run| run.error.is_some()).nth(3).is_some();
-            run.error =
-                error.map(|error| if is_crowded { last_line(&error).into() } else { error });
+            run.error = error.map(|error| {
+                if is_crowded {
+                    last_line(&error).chars().take(200).collect::<String>().into()
+                } else {
+                    error
+                }
+            });
             job.state.live.insert(position, run);
             Some(job.state.live[position].to_run(job.id))
         }

@@ -46,7 +46,7 @@ impl Address {
         };
         let is_setting = |word: &str| {
             word.split_once('=').is_some_and(|(key, _)| {
-                ["password", "dbname", "host"].contains(&&*key.to_lowercase())
+                ["password", "pwd", "dbname", "host", "server"].contains(&&*key.to_lowercase())
             })
         };
         // What is refused here is not echoed, since it may hold a password.
@@ -57,7 +57,7 @@ impl Address {
                 _ if text.split([' ', ';']).any(is_setting) => {
                     refuse("the store looks like a key=value connection string")
                 }
-                typo if typo.starts_with("postgres") && typo.contains(':') => {
+                typo if looks_like_url(typo) => {
                     refuse("the store looks like a URL without its ://")
                 }
                 path => Address::file(path.into()),
@@ -104,4 +104,12 @@ impl fmt::Display for Address {
             Address::Postgres(server) => server.fmt(f),
         }
     }
+}
+
+/// Such as `postgres:/me:secret@host`, or `me:secret@host/db`. A drive letter is no user name.
+fn looks_like_url(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(start, rest)| {
+        let is_word = start.len() > 1 && !start.contains(['/', '\\']);
+        is_word && (rest.contains('@') || start.to_lowercase().starts_with("postgres"))
+    })
 }

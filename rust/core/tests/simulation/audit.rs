@@ -108,7 +108,7 @@ impl Audit {
                 assert!(in_group <= GROUP_LIMIT, "run {id} overfills its group");
             }
         }
-        self.count("parked", jobs.iter().any(|job| job.state.backlog != [0; 3]).into());
+        self.count("parked", jobs.iter().any(Job::has_parked).into());
     }
 
     /// `runs` is the job's whole history, oldest first.

@@ -50,8 +50,7 @@ impl Postgres {
             ),
             Role::Control { .. } => (Span::SECOND * 30, Span::SECOND * 2, Span::SECOND * 5),
         };
-        // The server ends the transaction of a host that freezes inside it. Plans are pinned to
-        // the indexes, since a burst outdates the statistics at once.
+        // The server ends the transaction of a host that freezes inside it.
         let settings = format!(
             "SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL jit = off",
             frozen.0 / 1_000
@@ -64,6 +63,7 @@ impl Postgres {
             prepared: false,
             new_jobs: 0,
             limit: limit.to_std(),
+            // Plans are pinned to the indexes, since a burst outdates the statistics at once.
             begin_write: format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL lock_timeout = {}; \
                  SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
@@ -142,15 +142,15 @@ impl Store for Postgres {
         let mut txn = Transaction::new(&link, &self.server, self.limit, opening);
         let done = work(&mut txn).and_then(|()| match access {
             Access::Write => self.prepare_commit(&mut txn, &link),
-            _ => Ok(None),
+            _ => txn.flush().map(|_| None),
         });
         self.new_jobs += txn.new_jobs;
+        if txn.broken {
+            return done.map(drop);
+        }
         let ending = if done.is_ok() { "COMMIT" } else { "ROLLBACK" };
-        let ended = match opening {
-            _ if txn.broken => return done.map(drop),
-            Some(_) => link.call(self.limit, |client| client.batch_execute(ending)),
-            None => Ok(()),
-        };
+        let ended = opening
+            .map_or(Ok(()), |_| link.call(self.limit, |client| client.batch_execute(ending)));
         if access == Access::ReadOnce {
             self.looked = Some(Instant::now());
         }

@@ -56,7 +56,7 @@ impl<'a> Transaction<'a> {
         self.flush()
     }
 
-    fn flush(&mut self) -> Result<Vec<tokio_postgres::Row>> {
+    pub fn flush(&mut self) -> Result<Vec<tokio_postgres::Row>> {
         let (opening, statements) = (self.opening.take(), std::mem::take(&mut self.unsent));
         let schema = format!(" \"{}\".cron_", self.server.schema);
         let schema = schema.as_str();

@@ -25,71 +25,96 @@ impl Server {
     }
 
     fn read(url: &str) -> Checked<Server> {
-        // Such an @ would push part of the password into the host or the database, and so into logs.
+        // Such an @ would push part of the password into the host or the database, and into logs.
         let (credentials, place) = url.split_once('@').unwrap_or(("", url));
         if place.contains('@') || credentials.contains(['/', '?']) {
-            return Err(
-                "it is ambiguous; percent-encode any @, / or ? in the user name, password \
-                        or options, as %40, %2F or %3F"
-                    .into(),
-            );
+            return Err(AMBIGUOUS.into());
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let (mut mode, mut schema) = (variable("PGSSLMODE"), "zenzip".to_string());
-        let (mut roots, mut certificate, mut key) = (variable("PGSSLROOTCERT"), None, None);
-        let mut others = Vec::new();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair
-                .split_once('=')
-                .ok_or("an option has no value; percent-encode any & as %26")?;
-            let value = percent_decode_str(value).decode_utf8_lossy().into_owned();
-            match name {
-                "sslmode" | "ssl" => mode = Some(value),
-                "sslrootcert" => roots = Some(value),
-                "sslcert" => certificate = Some(PathBuf::from(value)),
-                "sslkey" => key = Some(PathBuf::from(value)),
-                "schema" => schema = value,
-                _ => others.push(pair),
-            }
-        }
-
-        let query =
-            if others.is_empty() { String::new() } else { format!("?{}", others.join("&")) };
-        let mut config: Config =
-            format!("postgresql://{base}{query}").parse().map_err(|error| super::causes(&error))?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            config.host(variable("PGHOST").unwrap_or(DEFAULT_HOST.into()));
-        }
-        if let ([], Some(port)) = (config.get_ports(), variable("PGPORT")) {
-            config.port(port.parse().map_err(|_| "PGPORT is not a port number")?);
-        }
-        if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
-            config.user(user);
-        }
-        if let (None, Some(database)) = (config.get_dbname(), variable("PGDATABASE")) {
-            config.dbname(database);
-        }
-        if let (None, Some(password)) = (config.get_password(), variable("PGPASSWORD")) {
-            config.password(password);
-        }
-        if config.get_application_name().is_none() {
-            config.application_name("zenzip");
-        }
+        let mut options = Options::split(query)?;
+        let mut config = options.connect_to(base)?;
+        fill_from_environment(&mut config);
         config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
+        let tls = options.tls(&mut config)?;
 
-        let system_roots = roots.as_deref() == Some("system");
+        let schema = options.take("schema").unwrap_or("zenzip".into());
+        let plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if !(1..=63).contains(&schema.len()) || !schema.chars().all(plain) {
+            return Err("schema must be 1 to 63 letters, digits, hyphens or underscores".into());
+        }
+        Ok(Server { config, tls, schema })
+    }
+}
+
+const AMBIGUOUS: &str = "it is ambiguous; options follow a ? and are joined by &, and any @, /, ? \
+                         or & in a name or password is percent-encoded, as %40, %2F, %3F or %26";
+const OURS: [&str; 6] = ["sslmode", "ssl", "sslrootcert", "sslcert", "sslkey", "schema"];
+
+/// A URL's options, still percent-encoded.
+struct Options<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Options<'a> {
+    fn split(query: &'a str) -> Checked<Options<'a>> {
+        let pairs = query.split('&').filter(|pair| !pair.is_empty());
+        Ok(Options(pairs.map(|pair| pair.split_once('=')).collect::<Option<_>>().ok_or(AMBIGUOUS)?))
+    }
+
+    fn take(&mut self, name: &str) -> Option<String> {
+        let (_, value) = self.0.extract_if(.., |(given, _)| *given == name).last()?;
+        Some(percent_decode_str(value).decode_utf8_lossy().into_owned())
+    }
+
+    /// Has the driver read the URL, without the options that it does not know.
+    fn connect_to(&self, base: &str) -> Checked<Config> {
+        let has = |wanted| self.0.iter().any(|(name, _)| *name == wanted);
+        let theirs = self.0.iter().filter(|(name, _)| !OURS.contains(name));
+        let mut query = Vec::from_iter(theirs.map(|(name, value)| format!("{name}={value}")));
+
+        // The driver would give a host without a port 5432, whatever the environment says.
+        let (authority, database) = base.split_at(base.find('/').unwrap_or(base.len()));
+        let host = authority.rsplit('@').next().unwrap_or_default();
+        let mut port = variable("PGPORT").filter(|_| !has("port") && !host.contains(':'));
+        query.extend(port.take_if(|_| host.is_empty()).map(|port| format!("port={port}")));
+        let port = port.map(|port| format!(":{port}")).unwrap_or_default();
+
+        let url = format!("postgresql://{authority}{port}{database}?{}", query.join("&"));
+        let config: Config =
+            url.trim_end_matches('?').parse().map_err(|error| match super::causes(&error) {
+                // An unknown option's name may be the rest of the password.
+                cause if has("password") && cause.contains("unknown option") => {
+                    format!("an option is unknown, or {AMBIGUOUS}")
+                }
+                cause => cause,
+            })?;
+        let names = [config.get_user(), config.get_dbname(), Some(host)];
+        let hides_password =
+            names.into_iter().flatten().any(|name| name.to_lowercase().contains("password="));
+        if hides_password || config.get_user().is_some_and(|user| user.contains(':')) {
+            return Err(AMBIGUOUS.into());
+        }
+        Ok(config)
+    }
+
+    fn tls(&mut self, config: &mut Config) -> Checked<Tls> {
+        let mode = self.take("sslmode").or(self.take("ssl")).or(variable("PGSSLMODE"));
+        let mut roots = self.take("sslrootcert").or(variable("PGSSLROOTCERT"));
+        let system_roots = roots.take_if(|roots| roots == "system").is_some();
         let (ssl_mode, verify) = match mode.as_deref() {
-            None if system_roots => (SslMode::Require, Verify::Full),
+            None | Some("require" | "true" | "verify-ca") if system_roots => {
+                (SslMode::Require, Verify::Full)
+            }
             Some("disable") => (SslMode::Disable, Verify::Nothing),
             None | Some("allow" | "prefer") => (SslMode::Prefer, Verify::Nothing),
             // As in libpq, naming a root certificate asks for it to be checked.
-            Some("require" | "true") if roots.is_none() => (SslMode::Require, Verify::Nothing),
-            Some("require" | "true" | "verify-ca") if !system_roots => {
+            Some("require" | "true" | "verify-ca") if roots.is_some() => {
                 (SslMode::Require, Verify::Issuer)
             }
-            Some("require" | "true" | "verify-ca" | "verify-full") => {
-                (SslMode::Require, Verify::Full)
+            Some("require" | "true") => (SslMode::Require, Verify::Nothing),
+            Some("verify-full") => (SslMode::Require, Verify::Full),
+            Some("verify-ca") => {
+                return Err(
+                    "verify-ca needs sslrootcert, or any public certificate would pass".into()
+                );
             }
             Some(_) => {
                 return Err(
@@ -98,22 +123,35 @@ impl Server {
                 );
             }
         };
-        if verify == Verify::Issuer && roots.is_none() {
-            return Err(
-                "sslmode=verify-ca needs sslrootcert, or any public certificate would pass".into(),
-            );
-        }
         config.ssl_mode(ssl_mode);
+        let identity = match (self.take("sslcert"), self.take("sslkey")) {
+            (Some(certificate), Some(key)) => Some((certificate.into(), key.into())),
+            (None, None) => None,
+            _ => return Err("sslcert and sslkey go together".into()),
+        };
+        Ok(Tls { verify, roots: roots.map(PathBuf::from), identity })
+    }
+}
 
-        let plain = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-        if !(1..=63).contains(&schema.len()) || !schema.chars().all(plain) {
-            return Err("schema must be 1 to 63 letters, digits, hyphens or underscores".into());
-        }
-        if certificate.is_some() != key.is_some() {
-            return Err("sslcert and sslkey go together".into());
-        }
-        let roots = roots.filter(|_| !system_roots).map(PathBuf::from);
-        Ok(Server { config, tls: Tls { verify, roots, identity: certificate.zip(key) }, schema })
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn fill_from_environment(config: &mut Config) {
+    if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+        config.host(variable("PGHOST").unwrap_or(DEFAULT_HOST.into()));
+    }
+    if let (None, Some(user)) = (config.get_user(), variable("PGUSER")) {
+        config.user(user);
+    }
+    if let (None, Some(database)) = (config.get_dbname(), variable("PGDATABASE")) {
+        config.dbname(database);
+    }
+    if let (None, Some(password)) = (config.get_password(), variable("PGPASSWORD")) {
+        config.password(password);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name("zenzip");
     }
 }
 
@@ -130,7 +168,7 @@ impl fmt::Display for Server {
             Some(Host::Unix(folder)) => format!("[{}]", folder.display()),
             None => String::new(),
         };
-        let port = config.get_ports().last().unwrap_or(&5432);
+        let port = config.get_ports().first().unwrap_or(&5432);
         write!(f, "postgresql://{user}{host}:{port}/{}", config.get_dbname().unwrap_or_default())?;
         if self.schema != "zenzip" {
             write!(f, "?schema={}", self.schema)?;
