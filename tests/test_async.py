@@ -190,3 +190,24 @@ def test_an_awaitable_handed_to_a_loop_that_then_closes_is_not_lost(app):
         run = app.trigger("x")
         assert returned.wait(10)
     assert run.wait(10).state == "succeeded"
+
+
+def test_the_test_clock_times_out_a_handler_that_awaits_something_else(app, clock):
+    app.schedule("x", {"once": clock.now}, asyncio.Event().wait, timeout="1m")
+    app.start()
+    clock.advance("30s")
+    assert states(app) == ["running"]
+    clock.advance("30s")
+    assert states(app) == ["failed"]
+
+
+def test_waiting_on_the_signal_is_refused_on_the_loop_and_works_in_a_thread(app, clock):
+    async def wait(tick):
+        await asyncio.to_thread(tick.signal.wait, 1)
+        tick.signal.wait(1)
+
+    app.schedule("x", {"once": clock.now}, wait)
+    app.start()
+    clock.advance(5)
+    assert app.status("x").last_duration.seconds == 1
+    assert "await tick.signal.sleep()" in app.status("x").last_error

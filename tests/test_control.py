@@ -4,6 +4,7 @@ import pickle
 from datetime import datetime, timedelta
 
 import pytest
+from pydantic import TypeAdapter
 
 import zenzip
 from support import at, eventually, states
@@ -368,3 +369,11 @@ def test_the_apps_history_length_applies_before_any_run(new_app):
     for run in app.history("x", limit=None):
         app.cancel(run.id)
     assert states(app) == ["cancelled"] * 120
+
+
+def test_a_web_endpoint_can_return_the_values(client):
+    client.add("x", "@daily", handler="h")
+    values = [client.trigger("x"), client.status("x"), client.health(), client.summary()]
+    run, status, health, _ = (TypeAdapter(type(it)).dump_python(it, mode="json") for it in values)
+    assert (run["state"], status["pending"]) == ("pending", 1)
+    assert health == {"ok": False, "problems": ["no live process is running these schedules"]}

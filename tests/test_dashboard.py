@@ -187,6 +187,11 @@ def test_the_access_check_guards_everything(shop, mount):
     assert "export" in web.get("", headers={"x-role": "operator"}).text
 
 
+def test_only_true_lets_a_request_in(shop, mount):
+    web = mount(shop, lambda request: HTTPException(303))
+    assert web.get("").status_code == 500
+
+
 def test_mistakes_get_a_page(shop, mount, tmp_path):
     web = mount()
     for path, code in [("schedule?name=no", 404), ("schedule?name=%00", 404), ("?after=%00", 409)]:

@@ -48,6 +48,7 @@ async def async_generator():
         ({"once": "tomorrow"}, ["aware datetime"]),
         ({"every": 5, "timezone": "Amerika/New_York"}, ["did you mean 'America/New_York'"]),
         ({"every": 5, "timezone": "UTC+2"}, ["IANA name"]),
+        ({"every": 5, "timezone": "PST"}, ["IANA name"]),
         ({"every": 5, "overlpa": "skip"}, ["'overlpa'", "did you mean 'overlap'"]),
         ({"every": 5, "overlap": "wait"}, ["'wait'", "'skip', 'queue', 'allow'"]),
         ({"every": 5, "catchup": True}, ["'run_once'"]),
@@ -237,6 +238,7 @@ app.schedule("x", "@daily", print)
 assert threading.active_count() == 1 and os.listdir() == []
 heavy = {"asyncio", "click", "rich", "starlette", "jinja2", "prometheus_client", "django"}
 assert not heavy & set(sys.modules)
+assert zenzip.testing.Clock and zenzip.middleware.ASGINudge
 with app: pass
 assert os.listdir() == ["zenzip.db"]
 os.environ["ZENZIP_STORE"] = "other.db"

@@ -165,3 +165,23 @@ with app:
 """
     program = launch(DECORATOR + script)
     assert (program.wait(), program.lines) == (0, ["decorated", "job"])
+
+
+def test_the_child_repeats_nothing_of_the_scripts_main_program(launch):
+    script = """
+        app = zenzip.App(":memory:")
+        try:
+            app.start()
+            say("main")
+            WORD = "job"
+
+            def job():
+                say(WORD)
+
+            app.schedule("x", "@yearly", job, isolation="process")
+            say(app.trigger("x").wait().state)
+        finally:
+            say("cleanup")
+    """
+    program = launch(script)
+    assert (program.wait(), program.lines) == (0, ["main", "job", "succeeded", "cleanup"])

@@ -1,5 +1,6 @@
 """A durable job scheduler: it survives restarts, gets time zones right, and fires once."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from zenzip import _core
@@ -22,16 +23,18 @@ from zenzip.errors import (
 from zenzip.options import Addition, At, Duration, Job, Jobs, Options
 
 if TYPE_CHECKING:
+    from zenzip import middleware as middleware
+    from zenzip import testing as testing
     from zenzip.values import Health, Problem, Process, Run, Status, Summary, TimeEvent
 else:
 
     def __getattr__(name: str) -> object:
         # The value classes need `dataclasses`, which takes longer to import than all the rest.
-        if name not in __all__:
-            raise AttributeError(f"module 'zenzip' has no attribute {name!r}")
-        import zenzip.values
-
-        return getattr(zenzip.values, name)
+        if name in __all__:
+            return getattr(import_module("zenzip.values"), name)
+        if name in ("dashboard", "django", "metrics", "middleware", "testing"):
+            return import_module(f"zenzip.{name}")
+        raise AttributeError(f"module 'zenzip' has no attribute {name!r}")
 
 
 __version__: str = _core.VERSION

@@ -70,14 +70,18 @@ class App(Lifecycle):
     def schedule(
         self,
         name: str,
-        spec: str | Options | None = None,
+        spec: str | Options | Mapping[str, Any] | None = None,
         handler: None = None,
         **options: Unpack[Options],
     ) -> Callable[[_F], _F]: ...
 
     @overload
     def schedule(
-        self, name: str, spec: str | Options | None, handler: _F, **options: Unpack[Options]
+        self,
+        name: str,
+        spec: str | Options | Mapping[str, Any] | None,
+        handler: _F,
+        **options: Unpack[Options],
     ) -> _F: ...
 
     @overload
@@ -86,7 +90,7 @@ class App(Lifecycle):
     def schedule(
         self,
         name: str,
-        spec: str | Options | Function | None = None,
+        spec: str | Options | Mapping[str, Any] | Function | None = None,
         handler: Function | None = _LEFT_OUT,
         **options: Unpack[Options],
     ) -> Function:

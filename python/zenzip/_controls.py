@@ -134,7 +134,7 @@ class Controls:
     def add(
         self,
         name: str,
-        spec: str | Options | None = None,
+        spec: str | Options | Mapping[str, Any] | None = None,
         *,
         handler: str,
         **options: Unpack[Options],

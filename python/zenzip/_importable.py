@@ -28,17 +28,13 @@ def _layers(function: object) -> Iterator[object]:
 
 @cache
 def _guarded_lines(path: str) -> list[range]:
-    """The lines of a script that are under `if __name__ == "__main__"`."""
-    import ast
-    import linecache
+    # Importing `ast` is slow, and few apps need it.
+    from zenzip._script import guarded_lines
 
-    statements = ast.parse("".join(linecache.getlines(path))).body
-    guards = (it for it in statements if isinstance(it, ast.If))
-    return [
-        range(guard.lineno, (guard.body[-1].end_lineno or 0) + 1)
-        for guard in guards
-        if ast.unparse(guard.test) == "__name__ == '__main__'"
-    ]
+    try:
+        return guarded_lines(path)
+    except (OSError, SyntaxError, ValueError):
+        return []
 
 
 def reference(function: object, *, being_defined: bool = False) -> Reference | None:

@@ -11,11 +11,10 @@ import threading
 from collections.abc import Awaitable
 from contextlib import suppress
 from datetime import datetime
-from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import Any
 
-from zenzip import _core, _importable, _lifecycle, _os, _report, _startless, _zones
+from zenzip import _core, _importable, _lifecycle, _os, _report, _script, _startless, _zones
 from zenzip._app import App
 from zenzip._handlers import Handler
 from zenzip._startless import ReachedStart, import_up_to_start
@@ -38,6 +37,8 @@ class Attempt:
         self.args: str | None = details["args"]
         self._reason: Reason | None = None
         self._aborted = threading.Event()
+
+    is_on_thread = True
 
     def observe(self) -> Reason | None:
         return self._reason
@@ -102,20 +103,11 @@ class Importer:
     def __init__(self, order: dict[str, Any]) -> None:
         self._order = order
         self._script: ModuleType | None = None
-        self._is_running_script = False
-        self.app: App | None = None
         _startless.instead_of_starting = self._instead_of_starting
 
     def _instead_of_starting(self, app: _lifecycle.Lifecycle, for_ever: bool) -> None:
         app._is_started_elsewhere = True
-        if isinstance(app, App) and app._store.with_password() == self._order["app"][0]:
-            self.app = app
-        # What follows in a script is its main program, unless the handler is yet to be defined.
-        top_name = self._order["handler"][1].partition(".")[0]
-        is_elsewhere = self._order["handler"][0] != "__main__"
-        if for_ever or (
-            self._is_running_script and (is_elsewhere or hasattr(self._script, top_name))
-        ):
+        if for_ever:
             raise ReachedStart
 
     def load(self, module_name: str, name: str, depth: int) -> Any:
@@ -132,15 +124,9 @@ class Importer:
 
     def _load_script(self) -> ModuleType:
         if self._script is None:
-            path, package = self._order["script"]
-            # The name that `multiprocessing` uses, and that main guards do not match.
-            self._script = script = ModuleType("__mp_main__")
-            script.__file__, script.__package__ = path, package
-            sys.modules["__main__"] = sys.modules["__mp_main__"] = script
-            self._is_running_script = True
             with suppress(ReachedStart):
-                SourceFileLoader("__mp_main__", path).exec_module(script)
-            self._is_running_script = False
+                _script.load(*self._order["script"])
+            self._script = sys.modules["__main__"]
         return self._script
 
 
@@ -161,7 +147,10 @@ def _run(order: dict[str, Any], channel: Channel) -> None:
     channel.take_over_logging(order["levels"])
 
     store, timezone = order["app"]
-    app = importer.app or App(store, timezone=timezone)
+    same_store = (
+        it for it in _lifecycle.apps if isinstance(it, App) and it._store.with_password() == store
+    )
+    app = next(same_store, None) or App(store, timezone=timezone)
     app._is_started_elsewhere = True
     tick = Tick(attempt, app)
     if handler.is_async:

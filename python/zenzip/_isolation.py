@@ -64,7 +64,11 @@ def _order(
         "parent": os.getpid(),
         "path": [os.fsdecode(folder) for folder in sys.path],
         "argv": sys.argv,
-        "script": [getattr(main, "__file__", None), getattr(main, "__package__", None)],
+        "script": [
+            getattr(main, "__file__", None),
+            getattr(main, "__package__", None),
+            app._started_on_line,
+        ],
         "handler": _importable.require(handler.function, attempt.schedule),
         "wrappers": list(filter(None, map(_importable.reference, wrappers))),
         "levels": {"": logging.root.level, **levels},

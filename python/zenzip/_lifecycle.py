@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING, Self, cast
+from weakref import WeakSet
 
 from zenzip import _core, _startless
 from zenzip._catalog import Catalog
@@ -19,6 +21,19 @@ if TYPE_CHECKING:
     from zenzip.options import Duration
     from zenzip.testing import Clock
     from zenzip.values import Health, Run
+
+
+apps: WeakSet[Lifecycle] = WeakSet()
+
+
+def _line_of_script() -> int | None:
+    """The line that the top level of the main script has reached."""
+    frame, line = sys._current_frames().get(threading.main_thread().ident or 0), None
+    while frame is not None:
+        if frame.f_globals.get("__name__") == "__main__" and frame.f_code.co_name == "<module>":
+            line = frame.f_lineno
+        frame = frame.f_back
+    return line
 
 
 def _do_nothing() -> None:
@@ -44,6 +59,8 @@ class Lifecycle(Controls):
         # In a child of the process that started it, control calls work but nothing runs.
         self._is_started_elsewhere = False
         self._nudge: Callable[[], None] = _do_nothing
+        self._started_on_line: int | None = None
+        apps.add(self)
 
     def start(self) -> None:
         """Returns once the schedules are stored and armed. If it is started, it does nothing."""
@@ -66,7 +83,7 @@ class Lifecycle(Controls):
 
         app = cast("App", self)
         _process.drain_at_exit()
-        _process.apps.add(self)
+        self._started_on_line = self._started_on_line or _line_of_script()
         with self._lock:
             if (old := self._runtime) and old.drain_ends is None and not old.ended.is_set():
                 return

@@ -8,16 +8,14 @@ import threading
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
 from zenzip import _signals
+from zenzip._lifecycle import apps
 
 if TYPE_CHECKING:
-    from zenzip._lifecycle import Lifecycle
     from zenzip._runtime import Runtime
 
-# Every app that has begun to start, and every runtime that has not ended.
-apps: WeakSet[Lifecycle] = WeakSet()
+# Those that have not ended.
 runtimes: set[Runtime] = set()
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
-from zenzip.errors import AbortedError
+from zenzip.errors import AbortedError, BlockingCallError
 
 if TYPE_CHECKING:
     from datetime import datetime
@@ -33,6 +34,8 @@ class Source(Protocol):
     def run_id(self) -> int: ...
     @property
     def args(self) -> str | None: ...
+    @property
+    def is_on_thread(self) -> bool: ...
     def observe(self) -> Reason | None: ...
     def wait(self, seconds: Duration | None) -> bool: ...
 
@@ -55,6 +58,11 @@ class Signal:
 
     def wait(self, seconds: Duration | None = None) -> bool:
         """Sleeps on the app's clock, but wakes at an abort. Returns whether there was one."""
+        asyncio = None if self._attempt.is_on_thread else sys.modules.get("asyncio")
+        if asyncio and asyncio._get_running_loop() and seconds != 0:
+            raise BlockingCallError(
+                "signal.wait() would block the event loop; use `await tick.signal.sleep()` instead"
+            )
         return self._attempt.wait(seconds)
 
     async def sleep(self, seconds: Duration) -> None:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import datetime as dt
 import time
-from collections.abc import Generator, Iterator, Mapping
-from dataclasses import InitVar, dataclass, field
+from collections.abc import Callable, Generator, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from zenzip import _core
+from zenzip._tick import Cause
 from zenzip.errors import ZenzipError
 
 if TYPE_CHECKING:
     from zenzip._controls import Controls
-    from zenzip._tick import Cause
     from zenzip.options import Duration
 
 State: TypeAlias = Literal[
@@ -36,11 +36,6 @@ class Run:
     error: str | None
     """The traceback of a failure, or why the ticks did not run."""
     count: int
-    source: InitVar[Controls | None] = None
-
-    def __post_init__(self, source: Controls | None) -> None:
-        if not self.finished:
-            vars(self)["_source"] = source
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_source"}
@@ -82,6 +77,14 @@ class Run:
         return source
 
 
+def run_from(source: Controls, *fields: Any) -> Run:
+    """A run that can be waited for, by asking `source`."""
+    run = Run(*fields)
+    if not run.finished:
+        vars(run)["_source"] = source
+    return run
+
+
 def _pauses() -> Iterator[float]:
     """Any process may finish the run, so it is polled: soon at first, then at leisure."""
     pause = 0.0002
@@ -90,7 +93,7 @@ def _pauses() -> Iterator[float]:
         pause = min(pause * 1.5, 0.05)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Status:
     """How one schedule stands."""
 
@@ -139,8 +142,13 @@ class Problem(str):
         problem.kind, problem.schedule, problem.detail = kind, schedule, detail or text
         return problem
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: object, schema_of: Callable[[type], Any]) -> Any:
+        """Lets a FastAPI endpoint return `Health`."""
+        return schema_of(str)
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class Health:
     ok: bool
     problems: list[Problem] = field(hash=False)
@@ -149,7 +157,7 @@ class Health:
         return self.ok
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Process:
     """A live process that runs schedules."""
 
@@ -162,14 +170,14 @@ class Process:
     version: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Histogram:
     buckets: tuple[tuple[float, int], ...]
     """Each upper bound in seconds, with the count between it and the one before."""
     sum: float
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Summary:
     """The whole store in a few numbers. Those from `outcomes` on count since it was created."""
 
@@ -187,7 +195,7 @@ class Summary:
     duration: Histogram
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class TimeEvent:
     """The start of an hour or a day, in the app's zone."""
 

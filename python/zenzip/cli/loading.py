@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import traceback
 from functools import reduce
 from pathlib import Path
@@ -40,14 +41,19 @@ def load_app(target: str) -> App:
     return app
 
 
-def _hold_back(app: object, for_ever: bool) -> None:
-    if for_ever:
-        raise _startless.ReachedStart
-
-
 def _import(name: str) -> ModuleType:
+    waiting = f"importing {name} has started its app and not returned; {_GUARD}"
+    reminder = threading.Timer(5, click.echo, [waiting], {"err": True})
+    reminder.daemon = True
+
+    def hold_back(app: object, for_ever: bool) -> None:
+        if for_ever:
+            raise _startless.ReachedStart
+        if reminder.ident is None:
+            reminder.start()
+
     # The command decides whether and how the app starts; `check` must not start it at all.
-    _startless.instead_of_starting = _hold_back
+    _startless.instead_of_starting = hold_back
     try:
         return _startless.import_up_to_start(name)
     except NotStartedError:
@@ -58,6 +64,7 @@ def _import(name: str) -> ModuleType:
         kind = "" if isinstance(error, ZenzipError) else f"{type(error).__name__}: "
         raise click.ClickException(f"importing {name}{_where(error)}: {kind}{error}") from None
     finally:
+        reminder.cancel()
         _startless.instead_of_starting = None
 
 

@@ -104,6 +104,11 @@ impl Attempt {
         self.inner.reason().map(Reason::word)
     }
 
+    #[getter]
+    fn is_on_thread(&self) -> bool {
+        self.inner.is_on_thread()
+    }
+
     fn observe(&self) -> Option<&str> {
         self.inner.observe().map(Reason::word)
     }
@@ -124,7 +129,7 @@ impl Attempt {
     }
 
     fn unpark(&self, token: i64) {
-        self.inner.unpark(Time(token));
+        self.inner.unpark(Time(token), &self.hub.clock);
     }
 
     fn leave_thread(&self) {

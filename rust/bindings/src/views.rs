@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple, PyType};
+use pyo3::types::{PyDict, PyTuple};
 use zenzip_core::control::{Problem, Status, Summary};
 use zenzip_core::ledger::registry::Worker;
 use zenzip_core::run::Record;
@@ -13,7 +13,7 @@ use crate::times::{Shown, timedelta};
 
 macro_rules! build {
     ($py:ident, $class:literal: $($field:expr),* $(,)?) => {{
-        static CLASS: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+        static CLASS: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let fields = [$(pyo3::IntoPyObjectExt::into_bound_py_any($field, $py)?),*];
         CLASS.import($py, "zenzip.values", $class)?.call1(PyTuple::new($py, fields)?)
     }};
@@ -26,7 +26,8 @@ pub fn run<'py>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let py = owner.py();
     let shown = Shown::new(py, zone)?;
-    build!(py, "Run":
+    build!(py, "run_from":
+        owner,
         run.id.number(),
         &*schedule,
         run.state.word(),
@@ -37,7 +38,6 @@ pub fn run<'py>(
         run.cause.word(),
         run.error.as_deref(),
         run.count,
-        owner,
     )
 }
 

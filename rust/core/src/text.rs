@@ -36,7 +36,7 @@ pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
             let likeness = |other| strsim::normalized_damerau_levenshtein(&typed, other);
             (likeness(&lower).max(likeness(city) - 0.01), word)
         })
-        .filter(|(likeness, _)| *likeness >= 0.55)
+        .filter(|(likeness, _)| *likeness >= 0.7)
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .map(|(_, word)| word)
 }

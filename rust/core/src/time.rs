@@ -90,7 +90,10 @@ impl Span {
         if units.contains(&"M") && (units.len() == 1 || text.contains(char::is_lowercase)) {
             return Err("M could mean minutes or months; write m for minutes".into());
         }
-        if units.iter().any(|unit| unit.to_lowercase().starts_with("mo")) {
+        if units
+            .iter()
+            .any(|unit| ["mo", "mos", "month", "months"].contains(&&*unit.to_lowercase()))
+        {
             return Err(
                 "months vary in length; count in days, or use a cron expression such as '@monthly'"
                     .into(),

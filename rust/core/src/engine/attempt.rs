@@ -1,6 +1,6 @@
 //! One attempt at a run, shared by the engine and the handler.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
 use crate::clock::Clock;
@@ -70,6 +70,8 @@ pub struct Attempt {
     noticed: AtomicBool,
     /// Under the test clock, the times that the handler is waiting for.
     parks: Mutex<Vec<Time>>,
+    /// Under the test clock, when it was last started, woken or aborted, by the steady clock.
+    prompted_at: AtomicI64,
     bell: Condvar,
 }
 
@@ -99,6 +101,7 @@ impl Attempt {
             reason: OnceLock::new(),
             noticed: AtomicBool::new(false),
             parks: Mutex::default(),
+            prompted_at: AtomicI64::new(i64::MAX),
             bell: Condvar::new(),
         }
     }
@@ -109,9 +112,24 @@ impl Attempt {
 
     pub(super) fn start(&self, at: Time, clock: &Clock) {
         let _ = self.started_at.set(at);
+        self.note_prompt(clock);
         if self.definition.options.timeout.is_some() {
             let _ = self.timed_from.set(clock.elapsed());
         }
+    }
+
+    pub(super) fn note_prompt(&self, clock: &Clock) {
+        if clock.is_manual() {
+            self.prompted_at.store(clock.steady().0, SeqCst);
+        }
+    }
+
+    pub(super) fn prompted_at(&self) -> Time {
+        Time(self.prompted_at.load(SeqCst))
+    }
+
+    pub fn is_on_thread(&self) -> bool {
+        self.on_thread.load(Relaxed)
     }
 
     pub(super) fn timed_from(&self) -> Option<Time> {
@@ -160,7 +178,8 @@ impl Attempt {
         lock(&self.parks).push(until);
     }
 
-    pub fn unpark(&self, until: Time) {
+    pub fn unpark(&self, until: Time, clock: &Clock) {
+        self.note_prompt(clock);
         let mut parks = lock(&self.parks);
         if let Some(position) = parks.iter().position(|park| *park == until) {
             parks.swap_remove(position);

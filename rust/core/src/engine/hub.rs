@@ -209,6 +209,7 @@ impl Hub {
     pub(super) fn abort(&self, attempt: &Attempt, reason: Reason) -> bool {
         let first = attempt.abort(reason);
         if first {
+            attempt.note_prompt(&self.clock);
             self.errands.send(Errand::Abort(attempt.key()));
         }
         first
@@ -219,7 +220,7 @@ impl Hub {
         if self.clock.is_manual() && !attempt.is_finished() {
             let until = self.park(attempt, span);
             attempt.block(None, || self.clock.now() >= until);
-            attempt.unpark(until);
+            attempt.unpark(until, &self.clock);
         } else {
             attempt.block(span, || false);
         }

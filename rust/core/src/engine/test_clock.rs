@@ -3,11 +3,13 @@
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+use super::attempt::Attempt;
 use super::hub::Errand;
 use super::{Engine, Handle};
 use crate::clock::Dial;
+use crate::definition::Isolation;
 use crate::lock;
-use crate::time::Time;
+use crate::time::{Span, Time};
 
 pub struct TestClock {
     pub dial: Arc<Dial>,
@@ -96,10 +98,21 @@ impl Engine {
     /// If nothing more can happen at `now`, the next time at which something can.
     fn settled_until(&self, now: Time) -> Option<Time> {
         let mut until = self.next_event().unwrap_or(Time::MAX);
+        let steady = self.hub.clock.steady();
         for attempt in self.hub.held().iter() {
-            until = until.min(attempt.parked_until().filter(|_| attempt.reason().is_none())?);
+            until = until.min(waits_until(attempt, steady)?);
         }
         (until > now && !self.hub.has_news_for_engine() && self.outage.retry_at().is_none())
             .then_some(until)
     }
+}
+
+/// Until when a handler is at rest, or `None` if it is to be waited for.
+fn waits_until(attempt: &Attempt, steady: Time) -> Option<Time> {
+    let (options, is_aborted) = (&attempt.definition.options, attempt.reason().is_some());
+    // One that blocks on something else would never meet its timeout if it were waited for.
+    let patience = Span::SECOND * if options.isolation == Isolation::Process { 6 } else { 2 };
+    let is_blocked =
+        (is_aborted || options.timeout.is_some()) && steady - attempt.prompted_at() > patience;
+    attempt.parked_until().filter(|_| !is_aborted).or(is_blocked.then_some(Time::MAX))
 }

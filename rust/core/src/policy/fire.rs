@@ -47,6 +47,7 @@ pub fn fire(job: &mut Job, finder: Finder, cx: &mut Context) {
         let rule = match catchup {
             Catchup::Skip if in_time => "catchup='skip' runs only the newest".into(),
             Catchup::Skip => format!("catchup='skip' runs none later than its grace of {grace}"),
+            Catchup::RunOnce if !finder.has_timer => "without a timer only the newest runs".into(),
             Catchup::RunOnce => "catchup='run_once' runs only the newest".into(),
             Catchup::All => format!("catchup='all' runs only the newest {CATCHUP_CAP}"),
         };

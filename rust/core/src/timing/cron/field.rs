@@ -265,6 +265,12 @@ impl Field {
         text
     }
 
+    /// A spelling that starts with `*`, for a field that includes 0: `*/60` is 0 alone.
+    pub fn behind_a_star(&self) -> String {
+        let rest = Field { bits: self.bits & !1, ..self.clone() }.as_list();
+        format!("*/{},{rest}", self.unit.range().1).trim_end_matches(',').into()
+    }
+
     pub fn as_shortest(&self) -> String {
         self.as_star().unwrap_or_else(|| self.as_list())
     }

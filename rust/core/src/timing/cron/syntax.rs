@@ -88,11 +88,11 @@ impl Fields {
     pub fn canonical(&self) -> String {
         let (minute, hour) = match (self.minute.as_star(), self.hour.as_star()) {
             _ if self.is_fixed() => (self.minute.as_list(), self.hour.as_list()),
-            // A star has to survive. It stood for 0 and more, and `*/60` is 0 alone.
+            // A star has to survive, or the expression would become a fixed one.
             (None, None) if self.minute.starred => {
-                (format!("*/60,{}", self.minute.as_list()), self.hour.as_list())
+                (self.minute.behind_a_star(), self.hour.as_list())
             }
-            (None, None) => (self.minute.as_list(), format!("*/24,{}", self.hour.as_list())),
+            (None, None) => (self.minute.as_list(), self.hour.behind_a_star()),
             _ => (self.minute.as_shortest(), self.hour.as_shortest()),
         };
         let dates = self.canonical_dates();
