@@ -47,7 +47,7 @@ simulate:
 
 SECONDS ?= 180
 fuzz:
-	cargo fuzz --version || cargo install cargo-fuzz
+	cargo fuzz --version || cargo install --locked cargo-fuzz
 	for target in cron stored; do \
 		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(SECONDS) -dict=fuzz/words.dict || exit 1; \
 	done

@@ -2,9 +2,10 @@ import json
 import pickle
 import random
 from datetime import UTC, datetime, timedelta
+from importlib.resources import files
 from itertools import islice, pairwise
 from pathlib import Path
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 import pytest
 from cronsim import CronSim
@@ -12,7 +13,7 @@ from cronsim import CronSim
 from support import at
 from zenzip import Cron, InvalidScheduleError
 
-ZONES = sorted(available_timezones() - {"localtime"})
+ZONES = files("tzdata").joinpath("zones").read_text().split()
 
 
 def vectors(name):

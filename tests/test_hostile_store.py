@@ -70,10 +70,13 @@ def test_a_disk_that_fills_and_is_freed_loses_nothing(launch, sqlite_store):
         run = client.trigger("long")
         program.expect("long")
         process = psutil.Process(program.pid)
-        process.rlimit(psutil.RLIMIT_FSIZE, (os.path.getsize(f"{sqlite_store}-wal") + 5_000, -1))
+        process.rlimit(
+            psutil.RLIMIT_FSIZE,
+            (os.path.getsize(f"{sqlite_store}-wal") + 5_000, psutil.RLIM_INFINITY),
+        )
         program.expect_log("retrying")
         program.tell()
-        process.rlimit(psutil.RLIMIT_FSIZE, (-1, -1))
+        process.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY,) * 2)
         assert run.wait(10).state == "succeeded"
         program.expect("ran", times=len(program.said("ran")) + 5)
         assert program.stop() == 0

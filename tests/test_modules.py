@@ -1,6 +1,6 @@
 """Module jobs and time events."""
 
-import asyncio
+import inspect
 import threading
 import types
 from datetime import date
@@ -122,7 +122,7 @@ def test_events_fire_once_over_all_processes_in_the_apps_zone(new_app, clock):
     [day] = days
     assert (day.date, day.weekday, day.hour) == (date(2027, 1, 5), "tuesday", 0)
     assert day.time.isoformat() == "2027-01-05T00:00:00+05:30"
-    assert asyncio.iscoroutinefunction(daily)
+    assert inspect.iscoroutinefunction(daily)
 
 
 def test_a_missed_event_is_caught_up_once(app, clock):
