@@ -45,11 +45,12 @@ SEEDS ?= 20000
 simulate:
 	ZENZIP_SEEDS=$(SEEDS) cargo test --release -p zenzip-core --test simulation -- --nocapture
 
-SECONDS ?= 180
+FUZZ_SECONDS ?= 180
+TARGETS ?= cron stored
 fuzz:
 	cargo fuzz --version || cargo install --locked cargo-fuzz
-	for target in cron stored; do \
-		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(SECONDS) -dict=fuzz/words.dict || exit 1; \
+	for target in $(TARGETS); do \
+		cargo fuzz run --sanitizer none $$target -- -max_total_time=$(FUZZ_SECONDS) -dict=fuzz/words.dict || exit 1; \
 	done
 
 wheel: $(VENV)/.build
@@ -65,7 +66,7 @@ check-wheel: wheel $(VENV)/.test
 	ZENZIP_TEST_PYTHON="$$clean/bin/python" python -m pytest -q tests/test_examples.py -k readme
 
 build: $(VENV)/.build
-	maturin develop --release --locked --quiet
+	maturin develop --release --locked --quiet >/dev/null
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

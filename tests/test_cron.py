@@ -144,6 +144,7 @@ def test_next_defaults_to_now():
         (lambda: Cron("@daily", "tokyo"), "did you mean 'Asia/Tokyo'"),
         (lambda: Cron("@daily", "../../etc/passwd"), "no such time zone"),
         (lambda: Cron("1," * 500 + "1 * * * *"), "1,000 characters"),
+        (lambda: Cron("* 2 * 3 SUN#L", "Europe/Berlin"), "never fires in Europe/Berlin"),
         (lambda: Cron(None), "must be a string"),
         (lambda: Cron("@yearly").next(at("9999-06-01")), "does not fire again"),
     ],

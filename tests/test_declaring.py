@@ -28,6 +28,7 @@ async def async_generator():
     [
         ({"cron": "61 * * * *"}, ["'61 * * * *'", "use 0 to 59"]),
         ({"cron": timedelta(seconds=5)}, ["5s", "use every"]),
+        ({"cron": "* 2 * 3 SUN#L", "timezone": "CET"}, ["never fires in CET", "another hour"]),
         ({"every": 0}, ["every=0", "1 ms to 100 years"]),
         ({"every": "-5s"}, ["'-5s'", "positive"]),
         ({"every": 0.0005}, ["1 ms"]),

@@ -21,6 +21,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert!(!cron.describe().is_empty() && cron.shortest_gap() > Span::ZERO);
 
     let zone = Zone::named("Europe/Berlin").unwrap();
+    if cron.check_in(zone).is_err() {
+        return;
+    }
     for start in ["2027-03-28T00:30Z", "2027-10-31T00:30Z"] {
         let mut at = Time::parse(start).unwrap();
         for _ in 0..4 {

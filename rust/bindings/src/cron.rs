@@ -21,10 +21,12 @@ pub struct Cron {
 impl Cron {
     #[new]
     fn new(expression: &Bound<'_, PyAny>, timezone: &Bound<'_, PyAny>) -> PyResult<Cron> {
-        Ok(Cron {
-            cron: read("cron", expression, |value| cron::Cron::parse(value.text()?))?,
-            shown: Shown::new(timezone.py(), read("timezone", timezone, Value::zone)?)?,
-        })
+        let zone = read("timezone", timezone, Value::zone)?;
+        let cron = read("cron", expression, |value| {
+            let cron = cron::Cron::parse(value.text()?)?;
+            cron.check_in(zone).map(|()| cron)
+        })?;
+        Ok(Cron { cron, shown: Shown::new(timezone.py(), zone)? })
     }
 
     #[getter]

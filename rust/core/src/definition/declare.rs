@@ -268,6 +268,9 @@ fn options(given: &Given, base: Options) -> Checked<Options> {
 
 /// Refuses options that are each valid, but not side by side.
 fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<()> {
+    if let Rule::Cron(cron) = &timing.rule {
+        given.read("cron", |_| cron.check_in(timing.zone))?;
+    }
     if let (Some(start), Some(end)) = (options.start, options.end) {
         given.only_if("end", start <= end, &format!("it is before start, {start}"))?;
     }

@@ -46,36 +46,47 @@ impl Cron {
             .map_or_else(|_| self.canonical.to_string(), |fields| describe::in_words(&fields))
     }
 
+    /// Refuses one whose only times are those that the zone skips each year.
+    pub fn check_in(&self, zone: Zone) -> Checked<()> {
+        const UNDER_LASTING_RULES: Time = Time::from_seconds(100 * 365 * DAY);
+        if self.fixed || self.next(UNDER_LASTING_RULES, zone).is_some() {
+            return Ok(());
+        }
+        Err(format!(
+            "it never fires in {}, whose clocks skip those times; choose another hour",
+            zone.name()
+        ))
+    }
+
     /// The first fire strictly after `after`.
     pub fn next(&self, after: Time, zone: Zone) -> Option<Time> {
         let after = after.clamp(Time::MIN, Time::MAX).seconds();
         let civil = zone.civil(after);
-        let found = self.search(civil, after, zone)?;
+        let (found, matched) = self.search(civil, after, zone)?;
         // From the first pass of a repeated hour, civil times already passed come round again.
-        let may_cross_a_change = found - after > DAY || zone.offset(found) != civil - after;
+        let may_cross_a_change = found - after > DAY || matched - found != civil - after;
         if !self.fixed
             && may_cross_a_change
             && let Resolved::Repeated { first, second } = zone.resolve(civil)
             && first == after
         {
             let set_back = zone.change_between(first, second);
-            if found >= set_back {
-                return self
-                    .search(zone.civil(set_back) - 1, set_back - 1, zone)
-                    .map(Time::from_seconds);
-            }
+            let (again, _) = self.search(zone.civil(set_back) - 1, set_back - 1, zone)?;
+            return Some(Time::from_seconds(again.min(found)));
         }
         Some(Time::from_seconds(found))
     }
 
-    /// The first instant after `after` that stands for a match later than `civil`.
-    fn search(&self, mut civil: i64, after: i64, zone: Zone) -> Option<i64> {
+    /// The first instant after `after` that stands for a match later than `civil`, and that match.
+    fn search(&self, mut civil: i64, after: i64, zone: Zone) -> Option<(i64, i64)> {
         loop {
             civil = self.pattern.after(civil)?;
             match zone.resolve(civil) {
                 Resolved::Gap { end } if !self.fixed => civil = zone.civil(end) - 1,
-                resolved if resolved.earliest() > after => return Some(resolved.earliest()),
-                Resolved::Repeated { second, .. } if !self.fixed => return Some(second),
+                resolved if resolved.earliest() > after => {
+                    return Some((resolved.earliest(), civil));
+                }
+                Resolved::Repeated { second, .. } if !self.fixed => return Some((second, civil)),
                 _ => {}
             }
         }
