@@ -107,7 +107,7 @@ def _share(store: str, due: int, results: "multiprocessing.Queue[tuple[int, floa
     app = zenzip.App(store)
     app.handler("h", hit)
     with app:
-        sleep_until(due)
+        time.sleep(max(due - time.time(), 0))
         seen = -1
         while seen < len(calls):
             seen = len(calls)
@@ -122,7 +122,8 @@ def processes(store: str, count: int, processes: int) -> Figures:
     results: multiprocessing.Queue[tuple[int, float]] = multiprocessing.Queue()
     for _ in range(processes):
         multiprocessing.Process(target=_share, args=[store, due, results]).start()
-    counts, ends = zip(*(results.get() for _ in range(processes)), strict=True)
+    sleep_until(due - 0.5)
+    counts, ends = zip(*(results.get(timeout=600) for _ in range(processes)), strict=True)
     if sum(counts) != count:
         raise RuntimeError(f"{sum(counts)} runs for {count} ticks")
     return {"time": (max(ends) - due) / count, "share": max(counts) / count}

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from benches.tools import Figures
+from benches.tools import SLACK, Figures, TooSlowToSetUpError
 
 
 def python_for(who: str) -> str:
@@ -46,12 +46,14 @@ def _empty_store(server: str | None) -> Iterator[str]:
 @cache
 def measure(scenario: str, server: str | None = None, **arguments: Any) -> Figures:
     """`scenario` is `module.function`. With a `server`, the store is a database there."""
-    with _empty_store(server) as store:
-        order = json.dumps([scenario, {**arguments, "store": store}])
-        command = [python_for(arguments.get("who", "")), "-m", "benches.runner", order]
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=os.environ | {"TZ": "UTC"}
-        )
+    for slack in ("1", "3"):
+        with _empty_store(server) as store:
+            order = json.dumps([scenario, {**arguments, "store": store}])
+            command = [python_for(arguments.get("who", "")), "-m", "benches.runner", order]
+            environment = os.environ | {"TZ": "UTC", SLACK: slack}
+            done = subprocess.run(command, capture_output=True, text=True, env=environment)
+        if TooSlowToSetUpError.__name__ not in done.stderr:
+            break
     if done.returncode != 0:
         raise RuntimeError(f"{scenario} {arguments} failed:\n{done.stderr[-3_000:]}")
     figures: Figures = json.loads(done.stdout.splitlines()[-1])

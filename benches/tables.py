@@ -138,7 +138,7 @@ def duels(short: bool, server: str | None) -> Iterator[Duel]:
 def _held(who: str, burst_rate: float) -> float:
     """The highest rung that holds: for six seconds, or for zenzip a minute with history full."""
     warm_up, seconds = (100, 60) if who == "zenzip" else (1, 6)
-    rungs = [count for count in LADDER if count <= burst_rate * (0.8 if who == "zenzip" else 1.2)]
+    rungs = [count for count in LADDER if count <= burst_rate * (0.7 if who == "zenzip" else 1.2)]
     for count in rungs:
         if measure("duels.sustained", who=who, count=count, warm_up=warm_up, seconds=seconds)[
             "schedules"

@@ -1,6 +1,7 @@
 """Small things that scenarios share."""
 
 import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence, Sized
@@ -9,6 +10,8 @@ from typing import TypeAlias
 import psutil
 
 Figures: TypeAlias = dict[str, float]
+# Names the factor by which a second try leaves more time for its set-up.
+SLACK = "BENCH_SLACK"
 NEVER = "0 0 0 29 2 *"
 
 
@@ -18,7 +21,7 @@ class TooSlowToSetUpError(Exception):
 
 def second_after(delay: float) -> tuple[int, str]:
     """A whole second that far ahead, and a cron expression that next fires then."""
-    due = int(time.time() + delay) + 1
+    due = int(time.time() + delay * int(os.environ.get(SLACK, 1))) + 1
     moment = time.gmtime(due)
     return due, f"{moment.tm_sec} {moment.tm_min} {moment.tm_hour} * * *"
 

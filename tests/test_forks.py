@@ -155,3 +155,20 @@ def test_forking_while_other_threads_copy_stores_and_start_apps_hangs_nobody(lau
         assert os.wait()[1] == 0
     """
     assert launch(APP + script, sqlite_store).wait(120) == 0
+
+
+def test_a_child_that_is_terminated_at_birth_dies_and_its_parent_runs_on(launch, sqlite_store):
+    script = """
+    @app.schedule("spawn", every="1ms")
+    def spawn():
+        if (child := os.fork()) == 0:
+            time.sleep(5)
+            os._exit(0)
+        os.kill(child, signal.SIGTERM)
+        say("status", os.waitpid(child, 0)[1])
+
+    app.run_forever()
+    """
+    program = launch(APP + script, sqlite_store)
+    program.expect("status", times=20)
+    assert {status for [status] in program.said("status")} == {str(signal.SIGTERM.value)}

@@ -9,7 +9,6 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from zenzip import _signals
 from zenzip._lifecycle import apps
 
 if TYPE_CHECKING:
@@ -54,7 +53,6 @@ def _drain_all() -> None:
 
 
 def _in_forked_child() -> None:
-    _signals.restore_handlers()
     for app in apps:
         app._note_fork()
     runtimes.clear()

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -14,22 +16,38 @@ if TYPE_CHECKING:
 
 # A start that has taken this long is waiting for a locked store, and a signal ends the wait.
 _SLOW_START = 2.0
+_CAUGHT = (signal.SIGINT, signal.SIGTERM)
 _handlers = ExitStack()
+_forking = threading.local()
 
 
 class InterruptedStart(BaseException):
     pass
 
 
-def restore_handlers() -> None:
-    """A forked child must die of SIGTERM as usual, and not tell its parent to drain."""
+def _before_fork() -> None:
+    """A signal to a child that still has our handlers would be lost, so it waits until they go."""
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CAUGHT)
+
+
+def _after_fork() -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _in_forked_child() -> None:
     _handlers.close()
+    _after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_forked_child
+    )
 
 
 class Catcher:
     def __enter__(self) -> Self:
-        import socket
-
         self._received = 0
         self._starting_since: float | None = time.monotonic()
         self._reader, self._writer = socket.socketpair()
@@ -39,14 +57,14 @@ class Catcher:
             # A signal may reach any thread. The socket wakes this one whichever it was.
             old_socket = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
             _handlers.callback(signal.set_wakeup_fd, old_socket)
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _CAUGHT:
                 old_handler = signal.signal(number, self._on_signal)
                 _handlers.callback(signal.signal, number, old_handler or signal.SIG_DFL)
         return self
 
     def __exit__(self, *exception: object) -> None:
         if self._is_main:
-            restore_handlers()
+            _handlers.close()
         self._reader.close()
         self._writer.close()
 
