@@ -38,8 +38,8 @@ def _definitions_in(statement: ast.stmt) -> Iterator[ast.stmt]:
         yield statement
 
 
-def load(path: str, package: str | None, started_on: int | None) -> ModuleType:
-    """From the statement that started the app on, only definitions and constants are kept."""
+def load(path: str, package: str | None, started_on: int | None) -> None:
+    """Runs it as `__main__`, keeping only definitions and constants from its app's start on."""
     tree = _parse(path)
     is_main_program = [
         started_on is not None and (it.end_lineno or 0) >= started_on for it in tree.body
@@ -53,4 +53,3 @@ def load(path: str, package: str | None, started_on: int | None) -> ModuleType:
     script = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
     script.__file__, script.__package__ = path, package
     exec(compile(tree, path, "exec"), vars(script))
-    return script

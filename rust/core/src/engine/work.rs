@@ -83,11 +83,11 @@ impl Engine {
 
     pub(super) fn work(&mut self) -> Result<()> {
         let now = self.hub.clock.now();
-        let lead = self.lead();
-        let ahead = self.next_work().filter(|at| now < *at && *at <= now + lead);
+        let (lead, next) = (self.lead(), self.next_work());
+        let ahead = next.filter(|at| now < *at && *at <= now + lead);
         let by = ahead.unwrap_or(now);
         let has_news = !self.reports.is_empty() || !self.timed_out.is_empty();
-        if !has_news && self.next_work().is_none_or(|at| at > by) {
+        if !has_news && next.is_none_or(|at| at > by) {
             return Ok(());
         }
         let mut step = Step {

@@ -1,7 +1,7 @@
 //! What people do to a schedule: define, pause, trigger, backfill, cancel, remove.
 
 use super::overlap::{self, BACKLOG_CAP};
-use super::{Context, plan};
+use super::{CANCELLED_ON_REQUEST, Context, plan};
 use crate::definition::{Declaration, Overlap};
 use crate::error::{Error, Result};
 use crate::job::{Job, Lane, State, WorkerId};
@@ -150,7 +150,7 @@ pub fn cancel(job: &mut Job, seq: i64, cx: &mut Context) -> Option<WorkerId> {
         return Some(claim.worker);
     }
     let run = job.state.live.remove(position);
-    cx.finish(job, &run, RunState::Cancelled, cx.now, Some("cancelled on request".into()));
+    cx.finish(job, &run, RunState::Cancelled, cx.now, Some(CANCELLED_ON_REQUEST.into()));
     plan::after_settling(job, cx.now, cx);
     None
 }

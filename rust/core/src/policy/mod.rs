@@ -19,6 +19,8 @@ use crate::tally::Tally;
 use crate::text::quoted;
 use crate::time::Time;
 
+const CANCELLED_ON_REQUEST: &str = "cancelled on request";
+
 /// Numbered as in Python's `logging`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Context, Level, overlap, plan};
+use super::{CANCELLED_ON_REQUEST, Context, Level, overlap, plan};
 use crate::definition::{FOREVER, Options};
 use crate::job::{Claim, Job, LiveRun, WorkerId};
 use crate::run::{Run, RunId, RunState};
@@ -59,12 +59,11 @@ pub fn settle(
         job.state.last_started = run.started_at;
     }
 
+    let cancelled = || (Some(RunState::Cancelled), Some(CANCELLED_ON_REQUEST.into()));
     let (end, error) = match &report.outcome {
         Outcome::Succeeded => (Some(RunState::Succeeded), None),
-        _ if claim.cancelled.is_some() => {
-            (Some(RunState::Cancelled), Some("cancelled on request".into()))
-        }
-        Outcome::Cancelled => (Some(RunState::Cancelled), Some("cancelled on request".into())),
+        _ if claim.cancelled.is_some() => cancelled(),
+        Outcome::Cancelled => cancelled(),
         Outcome::Failed(error) => {
             let is_last =
                 overlap::must_give_way(job, &run) || fail(&mut run, &definition.options, at);
