@@ -23,6 +23,7 @@ lint: build $(VENV)/.test $(VENV)/.lint
 	ruff format --check .
 	mypy
 	python -m mypy.stubtest zenzip._core
+	lint-imports
 	cargo fmt --all --check
 	rustfmt --check --edition 2024 fuzz/targets/*.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings

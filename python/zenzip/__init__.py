@@ -7,7 +7,7 @@ from zenzip import _core
 from zenzip._app import App
 from zenzip._client import Client
 from zenzip._cron import Cron
-from zenzip._events import Subscription
+from zenzip._declaring.events import Subscription
 from zenzip._tick import Signal, Tick
 from zenzip.errors import (
     AbortedError,
@@ -20,19 +20,21 @@ from zenzip.errors import (
     UnknownScheduleError,
     ZenzipError,
 )
-from zenzip.options import Addition, At, Duration, Job, Jobs, Options
 
 if TYPE_CHECKING:
     from zenzip import middleware as middleware
     from zenzip import testing as testing
+    from zenzip.options import Addition, At, Duration, Job, Jobs, Options
     from zenzip.values import Health, Problem, Process, Run, Status, Summary, TimeEvent
 else:
 
     def __getattr__(name: str) -> object:
-        # The value classes need `dataclasses`, which takes longer to import than all the rest.
+        # These load on first use, because `datetime` and `dataclasses` are slow to import.
+        if name in ("Addition", "At", "Duration", "Job", "Jobs", "Options"):
+            return getattr(import_module("zenzip.options"), name)
         if name in __all__:
             return getattr(import_module("zenzip.values"), name)
-        if name in ("dashboard", "django", "metrics", "middleware", "testing"):
+        if name in ("dashboard", "django", "metrics", "middleware", "options", "testing"):
             return import_module(f"zenzip.{name}")
         raise AttributeError(f"module 'zenzip' has no attribute {name!r}")
 

@@ -1,17 +1,20 @@
-"""The app, and the ways to tell it what to run."""
+"""`App`: the public methods, which pass the work on to the parts that it is made of."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
-from zenzip import _core, _events, _importable
-from zenzip._catalog import no_handler
-from zenzip._controls import locate
-from zenzip._events import Subscription
-from zenzip._handlers import Function, Wrapper
-from zenzip._lifecycle import Lifecycle
+from zenzip import _core
+from zenzip._clock import Clock, core_clock
+from zenzip._control.calls import Controls
+from zenzip._control.context import StoreHandle
+from zenzip._declaring.events import Subscription, TimeEvents, check_event
+from zenzip._declaring.handlers import Function, Wrapper
+from zenzip._declaring.registry import Registry, no_handler
+from zenzip._running.lifecycle import Lifecycle
 from zenzip.errors import InvalidScheduleError
 
 if TYPE_CHECKING:
@@ -19,19 +22,18 @@ if TYPE_CHECKING:
     from datetime import tzinfo
     from types import ModuleType
 
-    from zenzip._catalog import Publish
     from zenzip.options import Duration, Options
-    from zenzip.testing import Clock
+    from zenzip.values import Run
 
 _F = TypeVar("_F", bound=Function)
 _W = TypeVar("_W", bound=Wrapper)
 Event = Literal["cron:hour", "cron:day"]
 
-# Not `None`, which is what writing `fn()` for `fn` usually passes.
+# The default for a handler. It is not `None`, because passing `fn()` by mistake often gives that.
 _LEFT_OUT: Any = ...
 
 
-class App(Lifecycle):
+class App(Controls):
     """Schedules, and the scheduler that runs them. Making one opens nothing.
 
     Args:
@@ -63,8 +65,11 @@ class App(Lifecycle):
         clock: Clock | None = None,
     ) -> None:
         settings = _core.Settings(scheduler_tick, lease, threads, history, limits or {}, timer)
-        super().__init__(locate(store), _core.Declarer(timezone, settings), settings, drain, clock)
-        self._subscriptions: dict[str, list[Subscription]] = {}
+        handle = StoreHandle(store, timezone, core_clock(clock), settings=settings)
+        self._registry = Registry()
+        self._lifecycle: Lifecycle = Lifecycle(self, handle, self._registry, settings, drain)
+        self._events = TimeEvents(handle.declarer, self._registry, self._lifecycle)
+        super().__init__(handle, self._lifecycle)
 
     @overload
     def schedule(
@@ -101,19 +106,19 @@ class App(Lifecycle):
         """
         if handler is _LEFT_OUT and callable(spec):
             spec, handler = None, spec
-        declaration = self._declarer.declare(name, spec, options, "schedule")
+        declaration = self._store.declarer.declare(name, spec, options, "schedule")
         if handler is not _LEFT_OUT and handler is not None:
             return self._declare(declaration, handler)
-        # Before the start, one that is never used as a decorator is caught there.
-        if handler is None and self._runtime is not None:
+        # Before the start, `None` may still mean a decorator. `start()` raises if it was not one.
+        if handler is None and self._lifecycle.is_started:
             raise no_handler(name)
-        self._catalog.awaiting_handler.add(name)
+        self._registry.awaiting_handler.add(name)
         return partial(self._declare, declaration)
 
     def _declare(self, declaration: _core.Declaration, function: Function) -> Function:
-        with self._lock:
-            self._catalog.awaiting_handler.discard(declaration.name)
-            self._catalog.add([self._catalog.entry(declaration, function)], self._publisher())
+        with self._registry.lock:
+            self._registry.awaiting_handler.discard(declaration.name)
+            self._registry.add([self._registry.entry(declaration, function)], self._lifecycle)
         return function
 
     def include(self, module: str | ModuleType, *, name: str | None = None) -> None:
@@ -121,9 +126,13 @@ class App(Lifecycle):
 
         `name` replaces the module's name in those ids.
         """
-        entries = self._catalog.module_entries(module, name)
-        with self._lock:
-            self._catalog.add(entries, self._publisher())
+        from zenzip._declaring.module_jobs import read_jobs
+
+        entries = [
+            self._registry.entry(*job) for job in read_jobs(self._store.declarer, module, name)
+        ]
+        with self._registry.lock:
+            self._registry.add(entries, self._lifecycle)
 
     @overload
     def handler(self, name: str) -> Callable[[_F], _F]: ...
@@ -136,8 +145,8 @@ class App(Lifecycle):
         _core.check_name("handler", name)
         if fn is _LEFT_OUT:
             return partial(self.handler, name)
-        with self._lock:
-            self._catalog.name_handler(name, fn, self._publisher())
+        with self._registry.lock:
+            self._registry.name_handler(name, fn, self._lifecycle)
         return fn
 
     @overload
@@ -151,37 +160,14 @@ class App(Lifecycle):
 
         Without `listener` it is a decorator.
         """
-        _events.check_event(event)
+        check_event(event)
         if listener is _LEFT_OUT:
             return partial(self._listen, event)
-        subscription = Subscription(event, listener, self._unsubscribe)
-        with self._lock:
-            subscriptions = self._subscriptions.setdefault(event, [])
-            subscriptions.append(subscription)
-            if event not in self._catalog.declared:
-                declaration = self._declarer.declare(event, _events.CRONS[event], {}, "event")
-                handler = _events.broadcaster(subscriptions, self._catalog)
-                try:
-                    self._catalog.add([(declaration, handler)], self._publisher())
-                except BaseException:
-                    subscriptions.remove(subscription)
-                    raise
-        return subscription
+        return self._events.subscribe(event, listener)
 
     def _listen(self, event: Event, listener: Function) -> Function:
         self.on(event, listener)
         return listener
-
-    def _unsubscribe(self, subscription: Subscription) -> None:
-        with self._lock:
-            subscriptions = self._subscriptions[subscription.event]
-            if subscription not in subscriptions:
-                return
-            if len(subscriptions) == 1:
-                if self._runtime is not None:
-                    self._runtime.engine.retract(self._control, subscription.event)
-                self._catalog.forget(subscription.event)
-            subscriptions.remove(subscription)
 
     def wrap(self, factory: _W) -> _W:
         """Enters the context manager `factory(tick)` around each run, where the handler runs.
@@ -192,19 +178,100 @@ class App(Lifecycle):
             raise InvalidScheduleError(
                 f"wrap takes a function from a tick to a context manager, not {factory!r:.200}"
             )
-        with self._lock:
-            self._catalog.wrappers += (factory,)
+        with self._registry.lock:
+            self._registry.wrappers += (factory,)
         return factory
 
-    def _publisher(self) -> Publish | None:
-        runtime = self._runtime
-        if runtime is None or runtime.drain_ends is not None:
-            return None
-        return partial(runtime.engine.declare, self._control)
+    def check(self) -> list[_core.Declaration]:
+        """Raises for a bad definition as `start()` would, without touching the store.
 
-    def _check_isolated(self, name: str, handler: str) -> None:
-        if known := self._catalog.named.get(handler):
-            _importable.require(known.function, name)
+        Returns the declared schedules, each with its `name`, `description` and `timezone`.
+        """
+        return [declaration for declaration, _ in self._registry.checked_entries()]
+
+    def start(self) -> None:
+        """Returns once the schedules are stored and armed. If it is started, it does nothing."""
+        self._lifecycle.start()
+
+    async def astart(self) -> None:
+        """Starts without blocking the loop. Async handlers will run on this loop."""
+        import asyncio
+
+        from zenzip._bridge import in_thread
+        from zenzip._running.event_loops import LoopHost
+
+        await in_thread(self._lifecycle.start, LoopHost(asyncio.get_running_loop()))
+
+    def stop(self, drain: Duration | None = None) -> None:
+        """Starts nothing new, gives running handlers `drain` to finish, then aborts them.
+
+        Called from a handler, it begins the stop and returns at once.
+        """
+        self._lifecycle.stop(drain)
+
+    async def astop(self, drain: Duration | None = None) -> None:
+        """Stops without blocking the loop."""
+        from zenzip._bridge import in_thread
+
+        is_inside_handler = self._lifecycle.is_inside_handler()
+        wait = self._lifecycle.begin_stop(drain)
+        if not is_inside_handler:
+            await in_thread(wait)
+
+    def run_forever(self) -> None:
+        """Starts, and drains on SIGINT or SIGTERM. A second signal ends the drain.
+
+        If the scheduler itself fails, this raises, so that the process exits with an error.
+        """
+        self._lifecycle.run_forever()
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.astart()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.astop()
+
+    @asynccontextmanager
+    async def lifespan(self, web_app: object = None) -> AsyncIterator[None]:
+        """For `FastAPI(lifespan=app.lifespan)`, Starlette and Litestar."""
+        async with self:
+            yield
+
+    def run_due(self) -> list[Run]:
+        """Runs all that is due, waits for one attempt of each, and returns those runs."""
+        engine = self._lifecycle.require_runtime().engine
+        with self._lifecycle.blocking("run_due()", "await app.arun_due()"):
+            return engine.run_due(self._waiter)
+
+    async def arun_due(self) -> list[Run]:
+        from zenzip._bridge import in_thread
+
+        return await in_thread(self.run_due)
+
+    def tick(self) -> list[Run]:
+        """Starts without a timer, runs what is due, and stops. Call it from an outside timer."""
+        self._lifecycle.start_for_one_tick()
+        try:
+            return self.run_due()
+        finally:
+            self.stop()
+
+    def nudge(self) -> None:
+        """Asks for a check of what is due, once a second at most. It never waits or raises."""
+        self._lifecycle.nudger.nudge()
 
     def __repr__(self) -> str:
         return f"App({self.store!r})"
+
+
+def lifecycle_of(app: App) -> Lifecycle:
+    """The internal interface of an app, for front ends that need more than its public methods."""
+    return app._lifecycle

@@ -1,22 +1,15 @@
-"""Waiting across the line between threads and event loops."""
+"""Lets async code wait for a thread, and a thread wait for async code."""
 
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from contextvars import copy_context
 from typing import Any, TypeAlias, TypeVar
-
-from zenzip import _core
-from zenzip._tick import Source
-from zenzip.options import Duration
 
 _T = TypeVar("_T")
 # An exception travels as a value, since a task that raises `SystemExit` stops its whole loop.
 _Outcome: TypeAlias = tuple[Any, BaseException | None]
-
-_sleepers: set[tuple[asyncio.AbstractEventLoop, asyncio.Event]] = set()
 
 
 def _unpack(outcome: _Outcome) -> Any:
@@ -62,29 +55,8 @@ def block_on(
 
 
 def is_being_cancelled(error: BaseException) -> bool:
-    """As opposed to a `CancelledError` that escaped from something this task awaited."""
+    """Whether this task is itself being cancelled, and not just something that it awaited."""
     if not isinstance(error, asyncio.CancelledError):
         return isinstance(error, GeneratorExit)
     task = asyncio.current_task()
     return bool(task and task.cancelling())
-
-
-async def sleep(attempt: Source, seconds: Duration) -> None:
-    """Sleeps in real time, or under the test clock until `rouse_sleepers` finds the time up."""
-    if not isinstance(attempt, _core.Attempt) or (token := attempt.park(seconds)) is None:
-        return await asyncio.sleep(_core.seconds("seconds", seconds))
-    _, bell = sleeper = asyncio.get_running_loop(), asyncio.Event()
-    _sleepers.add(sleeper)
-    try:
-        while not attempt.is_over(token):
-            await bell.wait()
-            bell.clear()
-    finally:
-        _sleepers.discard(sleeper)
-        attempt.unpark(token)
-
-
-def rouse_sleepers() -> None:
-    for loop, bell in _sleepers.copy():
-        with suppress(RuntimeError):
-            loop.call_soon_threadsafe(bell.set)

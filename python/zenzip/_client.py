@@ -1,17 +1,16 @@
-"""For processes that look and edit, and run nothing."""
+"""The client, for processes that read and change a store but run no handlers."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self
 
-from zenzip import _core
-from zenzip._controls import Controls, locate
+from zenzip._clock import Clock, core_clock
+from zenzip._control.calls import Controls
+from zenzip._control.context import NoScheduler, StoreHandle
 
 if TYPE_CHECKING:
     import os
     from datetime import tzinfo
-
-    from zenzip.testing import Clock
 
 
 class Client(Controls):
@@ -29,7 +28,8 @@ class Client(Controls):
         create: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        super().__init__(locate(store), _core.Declarer(timezone, None), clock, create)
+        handle = StoreHandle(store, timezone, core_clock(clock), create=create)
+        super().__init__(handle, NoScheduler())
 
     def copy_to(self, store: str | os.PathLike[str]) -> int:
         """Copies this whole store into an empty one, and returns the number of schedules.
@@ -38,11 +38,11 @@ class Client(Controls):
         """
         with Client(store) as target:
             self.processes()  # A source that cannot be read must not leave a new store behind.
-            return self._control.copy_to(target._control)
+            return self._store.control.copy_to(target._store.control)
 
     def close(self) -> None:
         """Closes the connection. Another call opens it again."""
-        self._control.close()
+        self._store.control.close()
 
     def __enter__(self) -> Self:
         return self

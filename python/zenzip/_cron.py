@@ -1,13 +1,18 @@
-"""Cron on its own."""
+"""Cron expressions, for use without an app or a store."""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from datetime import datetime, tzinfo
+from typing import TYPE_CHECKING
 
 import tzdata
 
 from zenzip import _core
 from zenzip.errors import InvalidScheduleError
+
+if TYPE_CHECKING:
+    from datetime import datetime, tzinfo
 
 _core.search_for_zones(
     [
@@ -51,7 +56,7 @@ class Cron:
     def __repr__(self) -> str:
         return f"Cron({self.expression!r}, timezone={self.timezone!r})"
 
-    def __reduce__(self) -> tuple[type["Cron"], tuple[str, str]]:
+    def __reduce__(self) -> tuple[type[Cron], tuple[str, str]]:
         return Cron, (self.expression, self.timezone)
 
     def __eq__(self, other: object) -> bool:

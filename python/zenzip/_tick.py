@@ -3,21 +3,44 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, Unpack
 
+from zenzip._control.calls import Controls
 from zenzip.errors import AbortedError, BlockingCallError
 
 if TYPE_CHECKING:
     from datetime import datetime
+    from types import ModuleType
 
-    from zenzip._app import App
-    from zenzip.options import Duration
+    from zenzip.options import Duration, Options
+    from zenzip.values import Cause, Reason
 
-Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill"]
-Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
+_F = TypeVar("_F", bound=Callable[..., Any])
+AttemptKey: TypeAlias = tuple[int, int]
 
 
-class Source(Protocol):
+class RunningApp(Controls, Protocol):
+    """The type of `tick.app`: the control calls, and the methods of `App` that suit a handler.
+
+    The object is the `App` itself, so `isinstance(tick.app, App)` gives a type checker the rest.
+    """
+
+    def schedule(
+        self,
+        name: str,
+        spec: str | Options | Mapping[str, Any] | None,
+        handler: _F,
+        **options: Unpack[Options],
+    ) -> _F: ...
+    def include(self, module: str | ModuleType, *, name: str | None = None) -> None: ...
+    def handler(self, name: str, fn: _F) -> _F: ...
+    def nudge(self) -> None: ...
+    def stop(self, drain: Duration | None = None) -> None: ...
+    async def astop(self, drain: Duration | None = None) -> None: ...
+
+
+class Attempt(Protocol):
     """An attempt: the core's own, or its stand-in inside an isolated process."""
 
     @property
@@ -36,6 +59,8 @@ class Source(Protocol):
     def args(self) -> str | None: ...
     @property
     def is_on_thread(self) -> bool: ...
+    @property
+    def reason(self) -> Reason | None: ...
     def observe(self) -> Reason | None: ...
     def wait(self, seconds: Duration | None) -> bool: ...
 
@@ -45,7 +70,7 @@ class Signal:
 
     __slots__ = ("_attempt",)
 
-    def __init__(self, attempt: Source) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
 
     @property
@@ -67,7 +92,7 @@ class Signal:
 
     async def sleep(self, seconds: Duration) -> None:
         """For async handlers, which an abort cancels: `asyncio.sleep` on the app's clock."""
-        from zenzip._bridge import sleep
+        from zenzip._sleep import sleep
 
         await sleep(self._attempt, seconds)
 
@@ -85,7 +110,7 @@ class Tick:
     __slots__ = ("_app", "_args", "_attempt")
     _args: dict[str, Any]
 
-    def __init__(self, attempt: Source, app: App) -> None:
+    def __init__(self, attempt: Attempt, app: RunningApp) -> None:
         self._attempt = attempt
         self._app = app
 
@@ -127,7 +152,7 @@ class Tick:
         return self._args
 
     @property
-    def app(self) -> App:
+    def app(self) -> RunningApp:
         return self._app
 
     @property
@@ -139,3 +164,8 @@ class Tick:
             f"Tick(schedule={self.schedule!r}, scheduled_at={self.scheduled_at.isoformat()}, "
             f"attempt={self.attempt}, cause={self.cause!r}, run_id={self.run_id})"
         )
+
+
+def peek_abort_reason(tick: Tick) -> Reason | None:
+    """Like `tick.signal.reason`, but it does not count as the handler having seen the abort."""
+    return tick._attempt.reason

@@ -1,4 +1,4 @@
-"""How the command line and the dashboard say things."""
+"""Turns values into text for logs, the command line and the dashboard."""
 
 from __future__ import annotations
 
@@ -10,9 +10,15 @@ from zenzip._core import last_line as last_line
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from zenzip import Run, Status
+    from zenzip.values import Run, Status
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+# Tabs and newlines stay; other control characters could act on the terminal.
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
+
+
+def printable(text: str) -> str:
+    return text.translate(_ESCAPES)
 
 
 def counted(count: int, noun: str) -> str:
@@ -72,7 +78,7 @@ def conditions(status: Status) -> list[str]:
 
 
 def seconds_taken(run: Run) -> float | None:
-    """Of its last attempt, or so far."""
+    """How long its last attempt took, or has taken so far."""
     if run.started_at is None or run.state == "pending":
         return None
     ended = run.finished_at.timestamp() if run.finished_at else time.time()

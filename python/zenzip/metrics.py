@@ -8,7 +8,9 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
-from zenzip import App, Client, UnknownScheduleError, ZenzipError
+from zenzip._app import App
+from zenzip._client import Client
+from zenzip.errors import UnknownScheduleError, ZenzipError
 
 try:
     from prometheus_client import registry

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
-from zenzip._app import App
+from zenzip._app import App, lifecycle_of
 
 
 class ASGINudge:
@@ -12,10 +12,11 @@ class ASGINudge:
     def __init__(self, inner: Callable[[Any, Any, Any], Awaitable[None]], app: App) -> None:
         self.inner = inner
         self.app = app
+        self._nudger = lifecycle_of(app).nudger
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if scope["type"] != "lifespan":
-            self.app._nudge()
+            self._nudger.nudge()
         await self.inner(scope, receive, send)
 
 
@@ -25,7 +26,8 @@ class WSGINudge:
     def __init__(self, inner: Callable[[Any, Any], Iterable[bytes]], app: App) -> None:
         self.inner = inner
         self.app = app
+        self._nudger = lifecycle_of(app).nudger
 
     def __call__(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        self.app._nudge()
+        self._nudger.nudge()
         return self.inner(environ, start_response)

@@ -1,4 +1,4 @@
-"""The one vocabulary of options, as types."""
+"""The types of the options that every kind of schedule takes."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta, tzinfo

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import datetime as dt
-import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Protocol, Self, TypeAlias
 
-from zenzip import _core
-from zenzip._tick import Cause
 from zenzip.errors import ZenzipError
+from zenzip.options import Duration
 
-if TYPE_CHECKING:
-    from zenzip._controls import Controls
-    from zenzip.options import Duration
-
+Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill"]
+Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
 State: TypeAlias = Literal[
     "pending", "running", "succeeded", "failed", "cancelled", "skipped", "missed"
 ]
@@ -38,7 +34,7 @@ class Run:
     count: int
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_source"}
+        return {name: value for name, value in vars(self).items() if name != "_waiter"}
 
     @property
     def finished(self) -> bool:
@@ -46,56 +42,39 @@ class Run:
 
     def wait(self, timeout: Duration | None = None) -> Run:
         """Returns this run once it has finished, retries included, or raises `TimeoutError`."""
-        if self.finished:
-            return self
-        source = self._find_source()
-        limit = float("inf") if timeout is None else _core.seconds("timeout", timeout)
-        deadline, pauses = time.monotonic() + limit, _pauses()
-        with source._blocking("run.wait()", "await run"):
-            while not (run := source._fetch(self.id)).finished:
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError(f"run {run.id} of {run.schedule!r} is still {run.state}")
-                time.sleep(min(next(pauses), left))
-        return run
+        return self if self.finished else self._get_waiter().wait(self, timeout)
 
     def __await__(self) -> Generator[Any, None, Run]:
         return self._await().__await__()
 
     async def _await(self) -> Run:
-        import asyncio
+        return self if self.finished else await self._get_waiter().await_finish(self)
 
-        run, pauses = self, _pauses()
-        while not run.finished:
-            await asyncio.sleep(next(pauses))
-            run = await asyncio.to_thread(self._find_source()._fetch, self.id)
-        return run
-
-    def _find_source(self) -> Controls:
-        source: Controls | None = vars(self).get("_source")
-        if source is None:
+    def _get_waiter(self) -> Waiter:
+        waiter: Waiter | None = vars(self).get("_waiter")
+        if waiter is None:
             raise ZenzipError("a copied Run has no store; wait for client.run(run.id) instead")
-        return source
+        return waiter
 
 
-def run_from(source: Controls, *fields: Any) -> Run:
-    """A run that can be waited for, by asking `source`."""
+class Waiter(Protocol):
+    """The handle through which an unfinished `Run` is waited for."""
+
+    def wait(self, run: Run, timeout: Duration | None) -> Run: ...
+    async def await_finish(self, run: Run) -> Run: ...
+
+
+def run_from(waiter: Waiter, *fields: Any) -> Run:
+    """Makes a run that can be waited for. The core calls this."""
     run = Run(*fields)
     if not run.finished:
-        vars(run)["_source"] = source
+        vars(run)["_waiter"] = waiter
     return run
-
-
-def _pauses() -> Iterator[float]:
-    """Any process may finish the run, so it is polled: soon at first, then at leisure."""
-    pause = 0.0002
-    while True:
-        yield pause
-        pause = min(pause * 1.5, 0.05)
 
 
 @dataclass(frozen=True)
 class Status:
-    """How one schedule stands."""
+    """The current state of one schedule."""
 
     name: str
     spec: str

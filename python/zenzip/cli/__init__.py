@@ -1,10 +1,5 @@
 """The `zenzip` command."""
 
-from typing import NoReturn
+from zenzip.cli.program import main
 
-
-def main() -> NoReturn:
-    # Imported late, so that borrowing one module of this package does not load every command.
-    from zenzip.cli.program import execute
-
-    raise SystemExit(execute())
+__all__ = ["main"]

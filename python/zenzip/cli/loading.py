@@ -10,7 +10,10 @@ from types import ModuleType
 
 import click
 
-from zenzip import App, NotStartedError, ZenzipError, _startless
+from zenzip._app import App
+from zenzip._declaring import importing
+from zenzip._tracebacks import PACKAGE_FOLDER
+from zenzip.errors import NotStartedError, ZenzipError
 
 _GUARD = "put that under `if __name__ == '__main__'`"
 
@@ -46,16 +49,16 @@ def _import(name: str) -> ModuleType:
     reminder = threading.Timer(5, click.echo, [waiting], {"err": True})
     reminder.daemon = True
 
-    def hold_back(app: object, for_ever: bool) -> None:
-        if for_ever:
-            raise _startless.ReachedStart
+    def hold_back(app: object, is_last_call: bool) -> None:
+        if is_last_call:
+            raise importing.ReachedStart
         if reminder.ident is None:
             reminder.start()
 
     # The command decides whether and how the app starts; `check` must not start it at all.
-    _startless.instead_of_starting = hold_back
+    importing.instead_of_starting = hold_back
     try:
-        return _startless.import_up_to_start(name)
+        return importing.import_up_to_start(name)
     except NotStartedError:
         raise click.ClickException(f"importing {name} uses the started app; {_GUARD}") from None
     except (Exception, SystemExit) as error:
@@ -65,12 +68,12 @@ def _import(name: str) -> ModuleType:
         raise click.ClickException(f"importing {name}{_where(error)}: {kind}{error}") from None
     finally:
         reminder.cancel()
-        _startless.instead_of_starting = None
+        importing.instead_of_starting = None
 
 
 def _where(error: BaseException) -> str:
     """The innermost line that is the user's own."""
-    libraries = (os.path.dirname(_startless.__file__), os.path.dirname(os.__file__), "<")
+    libraries = (PACKAGE_FOLDER, os.path.dirname(os.__file__), "<")
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if not frame.filename.startswith(libraries) and "site-packages" not in frame.filename:
             return f" ({Path(frame.filename).name}, line {frame.lineno})"

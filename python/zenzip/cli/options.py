@@ -1,13 +1,13 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
 
 import click
 
-from zenzip import Client, _core, _zones
+from zenzip import _core, _zones
+from zenzip._client import Client
 
+DEFAULT_LIMIT = 50
 STORE_HELP = "A path or a postgresql:// URL.  [default: $ZENZIP_STORE, else zenzip.db]"
 
 
@@ -20,6 +20,12 @@ def _seconds(context: click.Context, option: click.Parameter, text: str | None) 
     return None if text is None else _core.seconds(option.opts[0], text)
 
 
+def _refuse_store(context: click.Context, _: click.Parameter, target: str) -> str:
+    if context.find_root().params.get("store") is not None:
+        raise click.UsageError("an app names its own store; set ZENZIP_STORE instead of --store")
+    return target
+
+
 store_option = click.option(
     "--store", "-s", "client", metavar="STORE", callback=_open, help=STORE_HELP
 )
@@ -30,16 +36,14 @@ timeout_option = click.option(
     callback=_seconds,
     help="Wait this long at most, even if no process is live yet. Implies --wait.",
 )
-
-
-def limit_option(default: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return click.option(
-        "--limit",
-        "-n",
-        type=click.IntRange(min=0),
-        metavar="N",
-        help=f"Show N at most.  [default: {default}; with --json, all]",
-    )
+limit_option = click.option(
+    "--limit",
+    "-n",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help=f"Show N at most.  [default: {DEFAULT_LIMIT}; with --json, all]",
+)
+app_argument = click.argument("target", metavar="MODULE:APP", callback=_refuse_store)
 
 
 def read_time(text: str, zone: str) -> datetime:

@@ -1,9 +1,14 @@
-"""Writes to the terminal. Whatever it is given stays text."""
+"""Writes to the terminal, escaping control characters.
+
+Rich is slow to import, so only the commands that draw with it load it.
+"""
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from datetime import datetime, timedelta
 from functools import cache
 from itertools import zip_longest
@@ -11,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from zenzip._report import printable
+from zenzip._wording import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -104,14 +109,10 @@ def json_array(records: Iterable[object]) -> None:
 
 
 def as_json(value: object) -> str:
-    import json
-
     return json.dumps(value, default=_plain)
 
 
 def _plain(value: Any) -> object:
-    from dataclasses import fields
-
     if isinstance(value, datetime):
         return value.isoformat()
     if isinstance(value, timedelta):

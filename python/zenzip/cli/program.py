@@ -3,46 +3,70 @@
 import io
 import re
 import sys
+from typing import NoReturn
 
 import click
 
-import zenzip
-from zenzip.cli import backfill, explain, looking, output, running, steering, upkeep, web
+from zenzip import _core
+from zenzip.cli import output
+from zenzip.cli.commands import (
+    backfill,
+    backup,
+    cancel,
+    check,
+    copy,
+    dashboard,
+    health,
+    history,
+    pause,
+    processes,
+    prune,
+    run,
+    status,
+    tick,
+    trigger,
+)
+from zenzip.cli.commands.next import next_fires
 from zenzip.cli.options import STORE_HELP
+from zenzip.errors import ZenzipError
 
-# A store given in the wrong place comes back in the complaint about that place.
+# A store's URL given as the wrong argument is quoted in the error, so passwords are masked.
 _PASSWORD = re.compile(r"(:/+[^:/\s]*:).*(?=@)|(password\s*=\s*).*", re.IGNORECASE)
 
 
 @click.group(
     commands=[
-        running.run,
-        running.tick,
-        running.check,
-        explain.next_fires,
-        looking.status,
-        looking.history,
-        looking.health,
-        looking.processes,
-        steering.trigger,
-        steering.pause,
-        steering.resume,
-        steering.cancel,
+        run.run,
+        tick.tick,
+        check.check,
+        next_fires,
+        status.status,
+        history.history,
+        health.health,
+        processes.processes,
+        trigger.trigger,
+        pause.pause,
+        pause.resume,
+        cancel.cancel,
         backfill.backfill,
-        upkeep.prune,
-        upkeep.backup,
-        upkeep.copy,
-        web.dashboard,
+        prune.prune,
+        backup.backup,
+        copy.copy,
+        dashboard.dashboard,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.option("--store", "-s", metavar="STORE", help=STORE_HELP)
-@click.version_option(zenzip.__version__, message="zenzip %(version)s")
+@click.version_option(_core.VERSION, message="zenzip %(version)s")
 def program(store: str | None) -> None:
     """Run, watch and steer scheduled jobs."""
 
 
-def execute() -> int:
+def main() -> NoReturn:
+    raise SystemExit(_execute())
+
+
+def _execute() -> int:
     """Returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -57,7 +81,7 @@ def execute() -> int:
         command = error.ctx.command_path if error.ctx else "zenzip"
         _complain(f"{error.format_message()} (see {command} --help)")
         return error.exit_code
-    except (click.ClickException, zenzip.ZenzipError, OSError) as error:
+    except (click.ClickException, ZenzipError, OSError) as error:
         _complain(str(error))
         return 1
 

@@ -4,14 +4,15 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
-from typing import cast
+from functools import partial
 
-from zenzip import App, NotStartedError, Tick, ZenzipError, _core
 from zenzip import _wording as wording
-from zenzip._report import printable
-from zenzip._runtime import Runtime
+from zenzip._app import App, lifecycle_of
+from zenzip._running.runtime import Runtime
+from zenzip._tick import Tick, peek_abort_reason
+from zenzip._wording import printable
 from zenzip.cli import output, tables
+from zenzip.errors import NotStartedError, ZenzipError
 
 _LISTED = 50
 log = logging.getLogger("zenzip.runs")
@@ -26,7 +27,7 @@ def serve(app: App) -> None:
     # A lambda cannot be imported, so it stays in this process when a run is isolated.
     app.wrap(lambda tick: _logged(tick))
 
-    app._run_forever(partial(_announce, app, names))
+    lifecycle_of(app).run_forever(partial(_announce, app, names))
     log.info("stopped")
 
 
@@ -46,8 +47,7 @@ class _Printable(logging.Formatter):
 
 
 def _announce(app: App, names: list[str], runtime: Runtime) -> None:
-    # A stop calls its listeners more than once.
-    runtime.on_stop.append(cache(_note_stop))
+    runtime.on_stop.append(_note_stop)
     try:
         statuses = [app.status(name) for name in names[:_LISTED]]
     except NotStartedError:
@@ -59,7 +59,7 @@ def _announce(app: App, names: list[str], runtime: Runtime) -> None:
         tables.schedules(statuses, [wording.last_line(it.last_error) for it in statuses])
     if len(names) > _LISTED:
         output.say(f"and {len(names) - _LISTED:,} more; see zenzip status")
-    if handlers := ", ".join(app._catalog.named):
+    if handlers := ", ".join(lifecycle_of(app).registry.named):
         output.say(f"Schedules added for these handlers run too: {handlers}")
     output.say("\nPress Ctrl-C to stop.")
 
@@ -78,8 +78,7 @@ def _logged(tick: Tick) -> Iterator[None]:
         yield
         ending = "finished"
     finally:
-        # Asking `tick.signal` would count as the handler having seen the abort.
-        if reason := cast(_core.Attempt, tick._attempt).reason:
+        if reason := peek_abort_reason(tick):
             ending = f"was told to stop ({reason}) and ended"
         if ending != "raised":
             log.info("%s %s in %s", subject, ending, wording.span(time.monotonic() - began))

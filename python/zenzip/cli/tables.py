@@ -13,7 +13,7 @@ from zenzip.cli.output import Row
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from zenzip import Run, Status
+    from zenzip.values import Run, Status
 
 
 def schedules(statuses: Sequence[Status], notes: Sequence[str]) -> None:

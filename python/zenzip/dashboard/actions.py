@@ -9,9 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
-from zenzip import Client, ZenzipError
 from zenzip import _wording as wording
+from zenzip._client import Client
 from zenzip.dashboard import guard, rendering
+from zenzip.errors import ZenzipError
 
 Action: TypeAlias = Callable[[Client, str], tuple[str, str]]
 

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from statistics import median
 from typing import NamedTuple, TypeAlias
 
-from zenzip import Run
 from zenzip import _wording as wording
+from zenzip.values import Run
 
 Activity: TypeAlias = tuple[list[Run], list[datetime]]
 

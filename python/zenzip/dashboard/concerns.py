@@ -3,8 +3,9 @@
 import time
 from typing import NamedTuple
 
-from zenzip import Client, Summary
 from zenzip import _wording as wording
+from zenzip._client import Client
+from zenzip.values import Summary
 
 _OF_EACH_KIND = 4
 _DAY = 86_400
@@ -22,7 +23,7 @@ class Concerns(NamedTuple):
 
 
 def gather(client: Client, summary: Summary) -> Concerns:
-    """Health waits for several failures. A person wants to hear of the first, and of misses."""
+    """The problems from `health()`, plus first failures and missed ticks, which it leaves out."""
     problems = client.health().problems
     found = [Concern(it.kind, None, it) for it in problems if it.kind == "no_process"]
     if summary.failing:

@@ -7,10 +7,11 @@ from typing import cast, get_args
 from starlette.requests import Request
 from starlette.responses import Response
 
-from zenzip import Client, Run, Status, UnknownScheduleError
+from zenzip._client import Client
 from zenzip.dashboard import charts, concerns
 from zenzip.dashboard.rendering import page
-from zenzip.values import State
+from zenzip.errors import UnknownScheduleError
+from zenzip.values import Run, State, Status
 
 _OVERVIEW_ROWS = 50
 _TIMELINE_ROWS = 25

@@ -8,9 +8,9 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
-from zenzip import NotStartedError, StoreError, UnknownScheduleError
 from zenzip import _wording as wording
-from zenzip._report import printable
+from zenzip._wording import printable
+from zenzip.errors import NotStartedError, StoreError, UnknownScheduleError
 
 
 def link(page: str, **query: object) -> str:

@@ -12,9 +12,11 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from zenzip import App, Client, ZenzipError
+from zenzip._app import App
+from zenzip._client import Client
 from zenzip.dashboard import actions, pages, rendering
 from zenzip.dashboard.guard import Access, Guard
+from zenzip.errors import ZenzipError
 
 
 def create_dashboard(

@@ -12,7 +12,7 @@ from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoin
 from starlette.requests import Request
 from starlette.responses import Response
 
-from zenzip import Client
+from zenzip._client import Client
 from zenzip.dashboard.guard import is_same
 from zenzip.dashboard.site import create_dashboard
 

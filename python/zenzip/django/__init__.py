@@ -14,7 +14,8 @@ from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import module_has_submodule
 
-from zenzip import App, Client
+from zenzip._app import App
+from zenzip._client import Client
 
 __all__ = ["create_app", "get_app", "get_client"]
 
@@ -47,6 +48,7 @@ def create_app(**overrides: Any) -> App:
 
     A module's `cron` dict is included, and its `setup(app)` is called.
     """
+    # Importing this sets Django up, which importing `zenzip.django` must not do.
     from zenzip.django._connections import FreshConnections
 
     app = App(**_configuration() | overrides)

@@ -5,7 +5,7 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.apps import apps
 from django.db import close_old_connections, connections, reset_queries
 
-from zenzip import Tick
+from zenzip._tick import Tick
 
 # An isolated run's process imports its wrappers first, and has not been through `manage.py`.
 if not apps.loading and not apps.ready:

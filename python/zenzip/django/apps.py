@@ -1,4 +1,4 @@
-"""Its label would otherwise be "django"."""
+"""The Django app's configuration. Without it, the app's label would be "django"."""
 
 from django.apps import AppConfig
 

@@ -6,9 +6,10 @@ from typing import Any
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management.base import BaseCommand, CommandError
 
-from zenzip import ZenzipError
+from zenzip.cli.commands.tick import exit_status
 from zenzip.cli.serve import serve
 from zenzip.django import get_app
+from zenzip.errors import ZenzipError
 
 
 class Command(BaseCommand):
@@ -32,7 +33,7 @@ class Command(BaseCommand):
                 runs = app.tick()
                 for run in runs:
                     self.stdout.write(f"{run.schedule}: {run.state}")
-                if any(run.error for run in runs):
+                if exit_status(runs):
                     raise CommandError("not every run succeeded")
             else:
                 for job in app.check():

@@ -1,0 +1,88 @@
+"""Runs an attempt in a fresh interpreter: the parent's side of `isolation="process"`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from zenzip import _core, _logs
+from zenzip._children.supervisor import run_child
+from zenzip._control.context import StoreHandle
+from zenzip._declaring import references
+from zenzip._declaring.handlers import Handler, ReportedError, Wrapper
+from zenzip._tick import AttemptKey, RunningApp, Tick
+
+# The child's program. It sets the path first, since it may need that to find zenzip itself.
+_BOOTSTRAP = (
+    "import json, sys; request = json.loads(sys.stdin.buffer.readline()); "
+    "sys.path[:] = request['path']; from zenzip._isolated_main import main; main(request)"
+)
+
+
+def run_isolated(
+    attempt: _core.Attempt,
+    handler: Handler,
+    wrappers: Sequence[Wrapper],
+    *,
+    app: RunningApp,
+    store: StoreHandle,
+    started_on_line: int | None,
+    on_abort: dict[AttemptKey, Callable[[], object]],
+) -> None:
+    """Returns when the child has ended, and raises unless the handler succeeded."""
+    with ExitStack() as stack:
+        # Wrappers that the child cannot import are entered here instead.
+        for wrapper in wrappers:
+            if references.reference(wrapper) is None:
+                stack.enter_context(wrapper(Tick(attempt, app)))
+        request = _request(attempt, handler, wrappers, store, started_on_line)
+        wake = threading.Event()
+        on_abort[attempt.key] = wake.set
+        stack.callback(on_abort.pop, attempt.key)
+        error = run_child([sys.executable, "-P", "-c", _BOOTSTRAP], request, attempt, wake)
+        if error is not None:
+            if attempt.reason is None:
+                _logs.write(logging.ERROR, f"{_logs.subject_of(attempt)} failed\n{error}")
+            raise ReportedError(error)
+
+
+def _request(
+    attempt: _core.Attempt,
+    handler: Handler,
+    wrappers: Sequence[Wrapper],
+    store: StoreHandle,
+    started_on_line: int | None,
+) -> dict[str, Any]:
+    """All that the child needs to know, as JSON."""
+    main = sys.modules["__main__"]
+    loggers = logging.root.manager.loggerDict.copy().values()
+    levels = {it.name: it.level for it in loggers if isinstance(it, logging.Logger) and it.level}
+    return {
+        "parent": os.getpid(),
+        "path": [os.fsdecode(folder) for folder in sys.path],
+        "argv": sys.argv,
+        "script": [
+            getattr(main, "__file__", None),
+            getattr(main, "__package__", None),
+            started_on_line,
+        ],
+        "handler": references.require(handler.function, attempt.schedule),
+        "wrappers": list(filter(None, map(references.reference, wrappers))),
+        "levels": {"": logging.root.level, **levels},
+        "app": [store.address.with_password(), store.declarer.timezone],
+        "attempt": {
+            "schedule": attempt.schedule,
+            "scheduled_at": attempt.scheduled_at.isoformat(),
+            "fired_at": attempt.fired_at.isoformat(),
+            "timezone": str(attempt.scheduled_at.tzinfo),
+            "number": attempt.number,
+            "cause": attempt.cause,
+            "run_id": attempt.run_id,
+            "args": attempt.args,
+        },
+    }

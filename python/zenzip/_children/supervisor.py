@@ -1,0 +1,86 @@
+"""Starts a child process for an attempt, relays its logs, and ends it on an abort."""
+
+import json
+import logging
+import os
+import signal
+import subprocess
+import threading
+from contextlib import suppress
+
+from zenzip import _core, _logs
+from zenzip._children import system
+
+# From SIGTERM to SIGKILL. It fits inside the two seconds that a stop allows after an abort.
+_GRACE = 1.0
+
+
+def run_child(
+    command: list[str], request: object, attempt: _core.Attempt, wake: threading.Event
+) -> str | None:
+    """Sends `request` to the child, and returns its error, if any. Set `wake` on an abort."""
+    reading, writing = os.pipe()
+    try:
+        child = system.spawn(command, writing)
+    except BaseException:
+        os.close(reading)
+        raise
+    finally:
+        os.close(writing)
+
+    outcome: list[str | None] = []
+    listener = threading.Thread(target=_listen, args=[reading, outcome], daemon=True)
+    try:
+        listener.start()
+        threading.Thread(target=_wake_at_exit, args=[child, wake], daemon=True).start()
+        _send(child, request)
+        if attempt.reason is None:
+            wake.wait()
+        if child.returncode is None:
+            _send(child, attempt.observe())
+            system.end_group(child, force=False)
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE)
+    finally:
+        if child.returncode != 0 or attempt.reason is not None:
+            system.end_group(child, force=True)
+        with suppress(OSError), child:
+            pass
+    # The child's last lines are in the pipe by now, unless a process that it forked holds it open.
+    listener.join(5)
+    return outcome[0] if outcome else _describe_death(child.returncode)
+
+
+def _wake_at_exit(child: subprocess.Popen[bytes], wake: threading.Event) -> None:
+    child.wait()
+    wake.set()
+
+
+def _send(child: subprocess.Popen[bytes], message: object) -> None:
+    assert child.stdin is not None
+    with suppress(OSError):
+        child.stdin.write(json.dumps(message).encode() + b"\n")
+        child.stdin.flush()
+
+
+def _listen(pipe: int, outcome: list[str | None]) -> None:
+    """Passes on the child's log records until its outcome comes."""
+    with open(pipe, "rb") as lines:
+        for line in lines:
+            try:
+                kind, content = json.loads(line)
+            except ValueError:
+                continue  # The child was killed in mid-line.
+            if kind == "outcome":
+                return outcome.append(content)
+            record = logging.makeLogRecord(content)
+            if logging.getLogger(record.name).isEnabledFor(record.levelno):
+                _logs.emit(record)
+
+
+def _describe_death(status: int) -> str:
+    if status >= 0:
+        return f"its process exited with status {status} before the handler returned"
+    name = next((it.name for it in signal.Signals if it == -status), f"signal {-status}")
+    hint = ", perhaps for being out of memory" if name == "SIGKILL" else ""
+    return f"its process was killed by {name}{hint}"

@@ -1,0 +1,1 @@
+"""The calls that read and change a store, which `App` and `Client` share."""

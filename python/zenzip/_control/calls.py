@@ -1,0 +1,176 @@
+"""The calls that `App` and `Client` share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
+
+from zenzip import _core
+from zenzip._control.waiting import RunWaiter
+from zenzip.errors import InvalidScheduleError
+
+if TYPE_CHECKING:
+    import os
+    from datetime import datetime
+
+    from zenzip._control.context import LocalScheduler, StoreHandle
+    from zenzip.options import Addition, Duration, Options
+    from zenzip.values import Health, Process, Run, State, Status, Summary
+
+
+class Controls(Protocol):
+    """The control calls. `App` and `Client` inherit them, and differ in what they pass in.
+
+    It is a protocol so that the type of `tick.app` can extend it without importing `App`.
+    """
+
+    _store: StoreHandle
+    _scheduler: LocalScheduler
+    _waiter: RunWaiter
+
+    def __init__(self, store: StoreHandle, scheduler: LocalScheduler) -> None:
+        self._store = store
+        self._scheduler = scheduler
+        self._waiter = RunWaiter(store.control, scheduler)
+
+    def _control(self) -> _core.Control:
+        self._scheduler.require_started()
+        return self._store.control
+
+    @property
+    def store(self) -> str:
+        """Where the store is, without any password."""
+        return str(self._store.address)
+
+    @overload
+    def status(self, name: str) -> Status: ...
+
+    @overload
+    def status(
+        self,
+        *,
+        prefix: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        search: str | None = None,
+        troubled: bool = False,
+    ) -> list[Status]: ...
+
+    def status(
+        self,
+        name: str | None = None,
+        *,
+        prefix: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+        search: str | None = None,
+        troubled: bool = False,
+    ) -> Status | list[Status]:
+        """One schedule, or a list by name.
+
+        For the next page, pass the last name as `after`. `search` matches any part of a name, and
+        `troubled` keeps those that are failing or stuck.
+        """
+        if name is not None:
+            return self._control().status(name)
+        return self._control().statuses(prefix or "", after or "", search or "", troubled, limit)
+
+    def history(
+        self, name: str | None = None, *, state: State | None = None, limit: int | None = 50
+    ) -> list[Run]:
+        """Runs of one schedule or of all, unfinished ones included, newest first."""
+        return self._control().history(self._waiter, name, state, limit)
+
+    def run(self, run_id: int | str) -> Run:
+        """One run, by its id."""
+        return self._control().run(self._waiter, run_id)
+
+    def upcoming(self, name: str, limit: int = 10) -> list[datetime]:
+        """The coming fires. Only the first has its jitter drawn yet."""
+        return self._control().upcoming(name, limit)
+
+    def trigger(self, name: str) -> Run:
+        """Starts one run now, even if paused, and returns at once. The next fire stays as it is."""
+        run = self._control().trigger(self._waiter, name)
+        self._scheduler.notify_change()
+        return run
+
+    def pause(self, name: str) -> None:
+        """Holds its ticks, pending runs and retries. Running runs finish."""
+        self._control().pause(name)
+        self._scheduler.notify_change()
+
+    def resume(self, name: str) -> None:
+        """Continues from now, without catching up."""
+        self._control().resume(name)
+        self._scheduler.notify_change()
+
+    def cancel(self, run_id: int | str) -> bool:
+        """Ends a pending run, or aborts a running one. Returns false if it had already finished."""
+        was_unfinished = self._control().cancel(run_id)
+        self._scheduler.notify_change()
+        return was_unfinished
+
+    def add(
+        self,
+        name: str,
+        spec: str | Options | Mapping[str, Any] | None = None,
+        *,
+        handler: str,
+        **options: Unpack[Options],
+    ) -> None:
+        """Stores a schedule, or replaces it. `handler` is a name given to `app.handler`."""
+        control = self._control()
+        declaration = self._store.declarer.declare(
+            name, spec, {"handler": handler, **options}, "added"
+        )
+        if declaration.isolated:
+            self._scheduler.check_isolated(name, handler)
+        control.add(declaration)
+        self._scheduler.notify_change()
+
+    def add_many(self, mappings: Iterable[Addition | Mapping[str, Any]]) -> None:
+        """Adds all of them or none. Each has `name`, `handler` and options."""
+        if isinstance(mappings, Mapping) or not isinstance(mappings, Iterable):
+            raise InvalidScheduleError("add_many takes a list of mappings; for one, use add")
+        self._control().add_many(self._store.declarer, mappings, self._scheduler.check_isolated)
+        self._scheduler.notify_change()
+
+    def remove(self, name: str) -> None:
+        """Deletes an added schedule, with its pending runs and history. Running runs finish."""
+        self._control().remove(name)
+        self._scheduler.notify_change()
+
+    def backfill(self, name: str, start: datetime, end: datetime) -> int:
+        """Queues one run for each tick in `[start, end)`, and returns how many."""
+        count = self._control().backfill(name, start, end)
+        self._scheduler.notify_change()
+        return count
+
+    def prune(self, older_than: Duration = "7d") -> list[str]:
+        """Deletes long-dormant declared schedules and spent added ones, and returns their names."""
+        return self._control().prune(older_than)
+
+    def health(self, overdue: Duration = "1m") -> Health:
+        """What is wrong, if anything. A tick counts as overdue once it has waited `overdue`.
+
+        An app also reports a failure of its own scheduler.
+        """
+        from zenzip.values import Health, Problem
+
+        if failure := self._scheduler.failure:
+            return Health(False, [Problem(failure, "engine")])
+        problems = self._control().problems(overdue)
+        return Health(not problems, problems)
+
+    def processes(self) -> list[Process]:
+        """The live processes that run this store's schedules."""
+        return self._control().processes()
+
+    def summary(self) -> Summary:
+        """Counts over the whole store."""
+        return self._control().summary()
+
+    def backup(self, path: str | os.PathLike[str]) -> None:
+        """Writes a consistent copy of a SQLite store to a new file, while it is in use."""
+        self._control().backup(path)

@@ -1,0 +1,52 @@
+"""Waits for a run to finish. Any process may finish it, so the store is polled."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from zenzip import _core
+
+if TYPE_CHECKING:
+    from zenzip._control.context import LocalScheduler
+    from zenzip.options import Duration
+    from zenzip.values import Run
+
+
+class RunWaiter:
+    """Does the work of `run.wait()` and `await run`."""
+
+    def __init__(self, control: _core.Control, scheduler: LocalScheduler) -> None:
+        self._control = control
+        self._scheduler = scheduler
+
+    def wait(self, run: Run, timeout: Duration | None) -> Run:
+        limit = float("inf") if timeout is None else _core.seconds("timeout", timeout)
+        deadline, pauses = time.monotonic() + limit, _pauses()
+        with self._scheduler.blocking("run.wait()", "await run"):
+            while not (run := self._reload(run)).finished:
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise TimeoutError(f"run {run.id} of {run.schedule!r} is still {run.state}")
+                time.sleep(min(next(pauses), left))
+        return run
+
+    async def await_finish(self, run: Run) -> Run:
+        import asyncio
+
+        pauses = _pauses()
+        while not run.finished:
+            await asyncio.sleep(next(pauses))
+            run = await asyncio.to_thread(self._reload, run)
+        return run
+
+    def _reload(self, run: Run) -> Run:
+        return self._control.run(self, run.id)
+
+
+def _pauses() -> Iterator[float]:
+    """The seconds between polls, which grow from 0.2 ms to 50 ms."""
+    pause = 0.0002
+    while True:
+        yield pause
+        pause = min(pause * 1.5, 0.05)

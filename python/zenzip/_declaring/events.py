@@ -1,0 +1,115 @@
+"""Time events. Each is one schedule, whose handler calls every listener."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from zenzip import _core
+from zenzip._declaring.handlers import Function, Handler, ReportedError
+from zenzip._declaring.registry import Publisher, Registry
+from zenzip._tick import Tick
+from zenzip.errors import InvalidScheduleError
+
+# With `*` as its hour, the hourly event fires twice when a clock change repeats an hour.
+_CRONS = {"cron:hour": "0 * * * *", "cron:day": "0 0 * * *"}
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+
+
+class Subscription:
+    """What `app.on` returns."""
+
+    __slots__ = ("_listener", "_remove", "event")
+
+    def __init__(self, event: str, listener: Function, remove: Callable[[Subscription], None]):
+        self.event = event
+        self._listener = Handler(listener, f"event {event!r}", parameter="event")
+        self._remove = remove
+
+    def off(self) -> None:
+        """Removes the listener. Doing it again does nothing."""
+        self._remove(self)
+
+    def __repr__(self) -> str:
+        return f"Subscription({self.event!r}, {self._listener.function!r})"
+
+
+def check_event(event: str) -> None:
+    if not isinstance(event, str) or event not in _CRONS:
+        raise InvalidScheduleError(f"unknown event {event!r:.200}; use 'cron:hour' or 'cron:day'")
+
+
+class TimeEvents:
+    """An app's listeners. An event's schedule is declared for as long as it has any."""
+
+    def __init__(self, declarer: _core.Declarer, registry: Registry, publisher: Publisher) -> None:
+        self._declarer = declarer
+        self._registry = registry
+        self._publisher = publisher
+        self._subscriptions: dict[str, list[Subscription]] = {}
+
+    def subscribe(self, event: str, listener: Function) -> Subscription:
+        subscription = Subscription(event, listener, self._unsubscribe)
+        with self._registry.lock:
+            subscriptions = self._subscriptions.setdefault(event, [])
+            subscriptions.append(subscription)
+            if event not in self._registry.declared:
+                declaration = self._declarer.declare(event, _CRONS[event], {}, "event")
+                handler = _broadcaster(subscriptions, self._registry)
+                try:
+                    self._registry.add([(declaration, handler)], self._publisher)
+                except BaseException:
+                    subscriptions.remove(subscription)
+                    raise
+        return subscription
+
+    def _unsubscribe(self, subscription: Subscription) -> None:
+        with self._registry.lock:
+            subscriptions = self._subscriptions[subscription.event]
+            if subscription not in subscriptions:
+                return
+            if len(subscriptions) == 1:
+                self._publisher.retract(subscription.event)
+                self._registry.forget(subscription.event)
+            subscriptions.remove(subscription)
+
+
+def _broadcaster(subscriptions: list[Subscription], registry: Registry) -> Handler:
+    """The handler of an event's schedule. Each listener has its own thread or task."""
+
+    async def broadcast(tick: Tick) -> None:
+        import asyncio
+
+        from zenzip.values import TimeEvent
+
+        time = tick.scheduled_at
+        event = TimeEvent(time, time.date(), _WEEKDAYS[time.weekday()], time.hour)
+        # Threads start first, in case an async listener blocks the loop.
+        listeners = sorted((it._listener for it in subscriptions), key=lambda it: it.is_async)
+        errors = await asyncio.gather(*(notify(it, event, tick) for it in listeners))
+        if any(errors):
+            raise ReportedError("\n".join(filter(None, errors)))
+
+    async def notify(listener: Handler, event: object, tick: Tick) -> str | None:
+        import asyncio
+
+        from zenzip import _bridge, _logs
+
+        try:
+            if listener.is_async:
+                await listener.acall_wrapped(event, tick, registry.wrappers)
+            else:
+                finish = partial(_bridge.block_on, asyncio.get_running_loop())
+                await _bridge.in_thread(
+                    listener.call_wrapped, event, tick, registry.wrappers, finish
+                )
+        except BaseException as error:
+            if _bridge.is_being_cancelled(error):
+                raise
+            subject = f"event {tick.schedule!r}: the listener {listener.function!r:.200}"
+            return _logs.failure(subject, error)
+        return None
+
+    handler = Handler(broadcast, "a time event")
+    handler.wraps_itself = True
+    return handler

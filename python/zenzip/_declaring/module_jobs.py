@@ -1,0 +1,43 @@
+"""Reads the jobs in a module's `cron` dict."""
+
+import importlib
+from collections.abc import Iterator, Mapping
+from types import ModuleType
+
+from zenzip import _core
+from zenzip._declaring.handlers import Function
+from zenzip.errors import InvalidScheduleError
+
+
+def read_jobs(
+    declarer: _core.Declarer, module: str | ModuleType, prefix: str | None
+) -> Iterator[tuple[_core.Declaration, Function]]:
+    """Checks each job, and yields it with its handler."""
+    if isinstance(module, str):
+        module = importlib.import_module(module)
+    prefix = prefix or getattr(module, "__name__", None)
+    if prefix is None:
+        raise InvalidScheduleError(f"include takes a module or its name, not {module!r:.200}")
+    jobs = getattr(module, "cron", None)
+    if not isinstance(jobs, Mapping):
+        found = "has no cron attribute" if jobs is None else f"has cron = {jobs!r:.200}"
+        raise InvalidScheduleError(
+            f"module {prefix!r} {found}; it must be a mapping (dict) of job names to options"
+        )
+    for key, job in jobs.items():
+        yield _read_job(declarer, prefix, key, job)
+
+
+def _read_job(
+    declarer: _core.Declarer, prefix: str, key: object, job: object
+) -> tuple[_core.Declaration, Function]:
+    name = f"{prefix}:{key}"
+    if not isinstance(key, str) or not key.strip():
+        raise InvalidScheduleError(f"schedule {name!r}: a job's name must be a string")
+    if not isinstance(job, Mapping) or "run" not in job:
+        raise InvalidScheduleError(
+            f"schedule {name!r}: a job must be a mapping with 'run', the function to call, "
+            f"such as {{'every': 'day', 'run': cleanup}}; this is {job!r:.200}"
+        )
+    options = {option: value for option, value in job.items() if option != "run"}
+    return declarer.declare(name, None, options, "module"), job["run"]

@@ -1,0 +1,104 @@
+"""The schedules, named handlers and wrappers that an app has declared."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Protocol, TypeAlias
+
+from zenzip import _core
+from zenzip._declaring.handlers import Function, Handler, Wrapper
+from zenzip.errors import InvalidScheduleError
+
+Entry: TypeAlias = tuple[_core.Declaration, Handler]
+
+
+class Publisher(Protocol):
+    """Passes changes on to the app's engine. It does nothing while the app is not started."""
+
+    def publish(self, entries: Sequence[Entry], named: dict[str, Handler]) -> None: ...
+    def retract(self, name: str) -> None: ...
+
+
+def no_handler(name: str) -> InvalidScheduleError:
+    return InvalidScheduleError(
+        f"schedule {name!r}: it has no handler; pass a function (without calling it), "
+        "or use schedule as a decorator"
+    )
+
+
+def _require_importable(function: Function, schedule: str, *, being_defined: bool = False) -> None:
+    from zenzip._declaring import references
+
+    references.require(function, schedule, being_defined=being_defined)
+
+
+class Registry:
+    """Hold `lock` to change it. A start holds the lock too, so that it misses no declaration."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._declarations: list[_core.Declaration] = []
+        self._latest: Handler | None = None
+        self.declared: dict[str, Handler] = {}
+        self.named: dict[str, Handler] = {}
+        self.wrappers: tuple[Wrapper, ...] = ()
+        self.awaiting_handler: set[str] = set()
+        self.has_async = False
+
+    def entry(self, declaration: _core.Declaration, function: Function) -> Entry:
+        """Checks the handler. Consecutive schedules with one function share its `Handler`."""
+        if self._latest is None or self._latest.function is not function:
+            self._latest = Handler(function, f"schedule {declaration.name!r}")
+        if declaration.isolated:
+            _require_importable(function, declaration.name, being_defined=True)
+        return declaration, self._latest
+
+    def add(self, entries: list[Entry], publisher: Publisher) -> None:
+        """Registers all of them or none."""
+        for declaration, _ in entries:
+            if declaration.name in self.declared:
+                raise InvalidScheduleError(
+                    f"schedule {declaration.name!r}: duplicate name, already declared in this "
+                    "app; give each schedule its own"
+                )
+        # Handlers come first, since a published schedule can fire at once.
+        for declaration, handler in entries:
+            self.declared[declaration.name] = handler
+            self._declarations.append(declaration)
+            self.has_async |= handler.is_async
+        try:
+            publisher.publish(entries, {})
+        except BaseException:
+            for declaration, _ in entries:
+                self.forget(declaration.name)
+            raise
+
+    def forget(self, name: str) -> None:
+        self._declarations = [it for it in self._declarations if it.name != name]
+        del self.declared[name]
+
+    def name_handler(self, name: str, function: Function, publisher: Publisher) -> None:
+        if name in self.named:
+            raise InvalidScheduleError(f"handler {name!r}: duplicate name; give each its own")
+        handler = self.named[name] = Handler(function, f"handler {name!r}")
+        self.has_async |= handler.is_async
+        try:
+            publisher.publish([], {name: handler})
+        except BaseException:
+            del self.named[name]
+            raise
+
+    def check_isolated(self, schedule: str, handler: str) -> None:
+        """Raises if a child process could not import the handler of that name."""
+        if known := self.named.get(handler):
+            _require_importable(known.function, schedule)
+
+    def checked_entries(self) -> Iterator[Entry]:
+        """Every declared schedule, after the checks that have to wait for the start."""
+        for name in self.awaiting_handler - self.declared.keys():
+            raise no_handler(name)
+        for declaration in filter(attrgetter("isolated"), self._declarations):
+            _require_importable(self.declared[declaration.name].function, declaration.name)
+        return ((it, self.declared[it.name]) for it in self._declarations)

@@ -1,0 +1,64 @@
+"""What happens to started apps when the process forks or exits."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import cache, partial
+from typing import Protocol, TypeAlias
+
+from zenzip._running.runtime import Runtime
+
+
+class Stoppable(Protocol):
+    def begin_stop(self, drain: None) -> object: ...
+    def reset_after_fork(self) -> None: ...
+
+
+ListApps: TypeAlias = Callable[[], Iterable[Stoppable]]
+
+# Those that have not ended. The process waits for them as it exits.
+runtimes: set[Runtime] = set()
+
+
+@cache
+def install_hooks(apps: ListApps) -> None:
+    # Hooks run last to first. Ours must come before the one that makes executors refuse work.
+    import concurrent.futures.thread  # noqa: F401
+
+    with suppress(RuntimeError):
+        threading._register_atexit(_as_main_thread_ends, apps)  # type: ignore[attr-defined]
+    atexit.register(_drain_all, apps)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=partial(_in_forked_child, apps))
+
+
+def _as_main_thread_ends(apps: ListApps) -> None:
+    """Drains now, unless other threads keep the program alive. Then `atexit` drains later."""
+
+    def keeps_program_alive(thread: threading.Thread) -> bool:
+        origin = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None)
+        is_pool = (origin or "").startswith("concurrent.futures")
+        return not (thread.daemon or is_pool or thread is threading.main_thread())
+
+    if not any(map(keeps_program_alive, threading.enumerate())):
+        _drain_all(apps)
+
+
+def _drain_all(apps: ListApps) -> None:
+    for app in apps():
+        app.begin_stop(None)
+    # Ctrl-C ends the wait, as a second signal does in `run_forever`.
+    with suppress(KeyboardInterrupt):
+        for runtime in list(runtimes):
+            runtime.ended.wait(runtime.time_left() or 0)
+    runtimes.clear()
+
+
+def _in_forked_child(apps: ListApps) -> None:
+    for app in apps():
+        app.reset_after_fork()
+    runtimes.clear()

@@ -1,0 +1,232 @@
+"""A started app: the engine, and the Python threads that serve it.
+
+Each of these threads sleeps inside the core, without the GIL, until there is something for it.
+"""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from zenzip import _core, _logs
+from zenzip._control.context import StoreHandle
+from zenzip._declaring.handlers import Handler, left_to_await
+from zenzip._declaring.registry import Registry
+from zenzip._running.failures import fail_attempt
+from zenzip._sleep import wake_sleepers
+from zenzip._tick import AttemptKey, RunningApp, Tick
+from zenzip.errors import BlockingCallError
+
+if TYPE_CHECKING:
+    from zenzip._running.event_loops import EventLoops, LoopHost
+
+# How long aborted handlers get after the drain.
+AFTER_ABORT = 2.0
+
+# Set wherever a handler runs.
+_serving: ContextVar[Runtime] = ContextVar("zenzip")
+
+
+class Runtime:
+    def __init__(
+        self,
+        engine: _core.Engine,
+        app: RunningApp,
+        store: StoreHandle,
+        registry: Registry,
+        host: LoopHost | None,
+        started_on_line: int | None,
+        on_end: Callable[[Runtime], None],
+    ) -> None:
+        self.engine = engine
+        self.ended = threading.Event()
+        self.drain_ends: float | None = None
+        # Each is called once: when a stop begins, or else when the engine ends.
+        self.on_stop: list[Callable[[], object]] = []
+        # Each is called whenever `drain_ends` or `ended` changes.
+        self.wakers: list[Callable[[], object]] = []
+        self._on_end = on_end
+        self._app = app
+        self._store = store
+        self._started_on_line = started_on_line
+        self._registry = registry
+        self._host = host
+        self._loops: EventLoops | None = None
+        self._on_abort: dict[AttemptKey, Callable[[], object]] = {}
+        self._threads_started = 0
+        self._lacks_threads = False
+        self._log_lock = threading.RLock()
+        self._loops_lock = threading.Lock()
+
+    def begin(self) -> None:
+        if self._host is not None or self._registry.has_async:
+            self._get_loops()
+        self.flush_logs()
+        threading.Thread(target=self._serve_requests, name="zenzip-requests", daemon=True).start()
+        threading.Thread(target=self._forward_logs, name="zenzip-log", daemon=True).start()
+
+    def _get_loops(self) -> EventLoops:
+        # Importing asyncio is slow, and many apps never need it.
+        from zenzip._running.event_loops import EventLoops
+
+        with self._loops_lock:
+            if self._loops is None:
+                self._loops = EventLoops(
+                    self.engine, self._call_async, partial(_serving.set, self), self._host
+                )
+            return self._loops
+
+    def _serve_requests(self) -> None:
+        while (requests := self.engine.next_errands()) is not None:
+            for request, key in requests:
+                try:
+                    self._serve_request(request, key)
+                except Exception as error:
+                    _logs.failure(f"the scheduler's request {request!r}", error)
+        if self._loops is not None:
+            self._loops.close()
+
+    def _serve_request(self, request: str, key: AttemptKey) -> None:
+        match request:
+            case "start_thread":
+                self._start_thread()
+            case "wake_loop":
+                self._get_loops().wake()
+            case "abort":
+                self._on_abort.get(key, lambda: None)()
+                if self._loops is not None:
+                    self._loops.abort(key)
+            case "rouse":
+                wake_sleepers()
+
+    def _start_thread(self) -> None:
+        name = f"zenzip-handler-{self._threads_started + 1}"
+        try:
+            threading.Thread(target=self._call_handlers, name=name, daemon=True).start()
+        except RuntimeError as error:
+            self.engine.forget_thread()
+            if not self._lacks_threads:
+                _logs.write(logging.WARNING, f"runs may wait, as no thread can be started: {error}")
+            self._lacks_threads = True
+        else:
+            self._threads_started += 1
+            self._lacks_threads = False
+
+    def _forward_logs(self) -> None:
+        while self.engine.wait_for_logs():
+            self.flush_logs()
+        self.ended.set()
+        self._announce_stop()
+        self._on_end(self)
+
+    def flush_logs(self) -> None:
+        """Returns once every record that the core has queued has been logged."""
+        with self._log_lock:
+            for level, message in self.engine.take_logs():
+                _logs.write(level, message)
+
+    def _handler_of(self, attempt: _core.Attempt) -> Handler:
+        name = attempt.handler
+        return (
+            self._registry.declared[attempt.schedule]
+            if name is None
+            else self._registry.named[name]
+        )
+
+    def _call_handlers(self) -> None:
+        _serving.set(self)
+        for attempt in self.engine.attempts():
+            try:
+                # Threads are reused, so each run gets its own copy of the context variables.
+                if copy_context().run(self._call, attempt):
+                    attempt.succeed()
+            except BaseException as error:
+                fail_attempt(attempt, error)
+
+    def _call(self, attempt: _core.Attempt) -> bool:
+        """Returns false if the attempt continues on an event loop."""
+        handler, wrappers = self._handler_of(attempt), self._registry.wrappers
+        if attempt.isolated:
+            from zenzip._children.isolation import run_isolated
+
+            run_isolated(
+                attempt,
+                handler,
+                wrappers,
+                app=self._app,
+                store=self._store,
+                started_on_line=self._started_on_line,
+                on_abort=self._on_abort,
+            )
+        elif wrappers:
+            tick = Tick(attempt, self._app)
+            handler.call_wrapped(tick, tick, wrappers, partial(self._block_on, attempt))
+        else:
+            wants_tick = handler.wants_argument
+            result = handler.call(Tick(attempt, self._app)) if wants_tick else handler.function()
+            if result is not None and (awaitable := left_to_await(result)) is not None:
+                self._get_loops().adopt(attempt, awaitable)
+                attempt.leave_thread()
+                return False
+        return True
+
+    def _block_on(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
+        self._get_loops().block_on(attempt, awaitable, self._on_abort)
+
+    def _call_async(self, attempt: _core.Attempt) -> Awaitable[Any]:
+        handler, wrappers = self._handler_of(attempt), self._registry.wrappers
+        awaitable: Awaitable[Any]
+        if wrappers and not handler.wraps_itself:
+            tick = Tick(attempt, self._app)
+            awaitable = handler.acall_wrapped(tick, tick, wrappers)
+        elif handler.wants_argument:
+            awaitable = handler.call(Tick(attempt, self._app))
+        else:
+            awaitable = handler.function()
+        return awaitable
+
+    def is_inside_handler(self) -> bool:
+        return _serving.get(None) is self
+
+    @contextmanager
+    def blocking(self, call: str, instead: str) -> Iterator[None]:
+        """Goes around a call that waits for handlers."""
+        try:
+            if self._loops is None:
+                yield
+                return
+            with self._loops.blocking(self._registry.has_async) as would_deadlock:
+                if would_deadlock:
+                    raise BlockingCallError(
+                        f"{call} would block the event loop that async handlers run on; "
+                        f"use `{instead}` instead"
+                    )
+                yield
+        finally:
+            self.flush_logs()
+
+    def begin_stop(self, drain: float) -> None:
+        """A later call can only shorten the drain."""
+        self.drain_ends = min(time.monotonic() + drain, self.drain_ends or float("inf"))
+        self.engine.stop(drain)
+        self._announce_stop()
+
+    def _announce_stop(self) -> None:
+        for wake in self.wakers:
+            wake()
+        # Two threads can get here at once, and `pop` gives each callback to only one of them.
+        with suppress(IndexError):
+            while True:
+                self.on_stop.pop(0)()
+
+    def time_left(self) -> float | None:
+        """How much longer to wait for the engine to end, or `None` if it is not stopping."""
+        if self.drain_ends is None:
+            return None
+        return max(self.drain_ends + AFTER_ABORT - time.monotonic(), 0)
