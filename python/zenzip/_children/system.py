@@ -6,12 +6,13 @@ import subprocess
 import sys
 from contextlib import suppress
 
+if sys.platform == "win32":
+    import msvcrt
+
 
 def spawn(command: list[str], pipe: int) -> subprocess.Popen[bytes]:
     """Starts a process group, with the inherited `pipe` named as its last argument."""
     if sys.platform == "win32":
-        import msvcrt
-
         handle = msvcrt.get_osfhandle(pipe)
         os.set_handle_inheritable(handle, True)
         return subprocess.Popen(
@@ -27,8 +28,6 @@ def spawn(command: list[str], pipe: int) -> subprocess.Popen[bytes]:
 
 def inherited_pipe(argument: str) -> int:
     if sys.platform == "win32":
-        import msvcrt
-
         return msvcrt.open_osfhandle(int(argument), os.O_WRONLY)
     os.set_inheritable(int(argument), False)
     return int(argument)

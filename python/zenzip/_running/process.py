@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import atexit
+
+# Importing this registers the exit hook that makes executors refuse work. Hooks run last to
+# first, so ours, registered later, drains before that.
+import concurrent.futures.thread  # noqa: F401
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -26,9 +30,6 @@ runtimes: set[Runtime] = set()
 
 @cache
 def install_hooks(apps: ListApps) -> None:
-    # Hooks run last to first. Ours must come before the one that makes executors refuse work.
-    import concurrent.futures.thread  # noqa: F401
-
     with suppress(RuntimeError):
         threading._register_atexit(_as_main_thread_ends, apps)  # type: ignore[attr-defined]
     atexit.register(_drain_all, apps)
