@@ -5,7 +5,7 @@ export VIRTUAL_ENV := $(abspath $(VENV))
 export PATH := $(BIN):$(PATH)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: demo test test-rust test-python lint format bench bench-short simulate fuzz wheel check-wheel build
+.PHONY: demo test test-rust test-python test-slow lint format bench bench-short simulate fuzz wheel check-wheel build
 
 demo: build
 	python examples/demo.py
@@ -15,8 +15,13 @@ test: test-rust test-python
 test-rust: $(VENV)/.build
 	PYTHONPATH=tests python -m support.cluster cargo test --locked -p zenzip-core
 
+PYTEST_ARGS ?= --numprocesses auto --maxprocesses 4 --dist loadfile
 test-python: build $(VENV)/.test
-	python -m pytest
+	python -m pytest -m "not slow" $(PYTEST_ARGS)
+
+# The soaks and the long waits. They run one at a time, because several measure idleness.
+test-slow: build $(VENV)/.test
+	python -m pytest -m slow
 
 lint: build $(VENV)/.test $(VENV)/.lint
 	ruff check .

@@ -19,6 +19,14 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_logreport(report):
+    """Some tests log lone surrogates, which a pytest-xdist worker cannot send unescaped."""
+    report.sections = [
+        (title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections
+    ]
+
+
 @pytest.fixture(scope="session")
 def postgres_server():
     with cluster.any_server("fsync = off") as url:

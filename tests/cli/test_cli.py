@@ -2,8 +2,6 @@
 
 import json
 import os
-import subprocess
-import sys
 from dataclasses import fields
 from datetime import UTC, datetime, timedelta
 
@@ -11,31 +9,9 @@ import pytest
 
 import zenzip
 from support import at, states
+from support.cli import cli, complaint, printed
 from support.cluster import PASSWORD
 from zenzip.testing import Clock
-
-
-def cli(*arguments, **options):
-    environment = {**os.environ, "COLUMNS": "80", "PYTHONUTF8": "1", **options.pop("env", {})}
-    command = [sys.executable, "-m", "zenzip", *map(str, arguments)]
-    return subprocess.run(
-        command, capture_output=True, encoding="utf-8", env=environment, timeout=60, **options
-    )
-
-
-def printed(*arguments, **options):
-    result = cli(*arguments, **options)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
-
-
-def complaint(*arguments, **options):
-    result = cli(*arguments, **options)
-    assert result.returncode != 0
-    assert result.stdout == ""
-    (line,) = result.stderr.splitlines()
-    assert line.startswith("error: ")
-    return line
 
 
 def fail():

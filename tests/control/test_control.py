@@ -358,7 +358,7 @@ def test_a_failing_backfill_keeps_few_runs_waiting_to_retry(app, clock):
     assert 128 <= app.summary().retries <= 128 + 8
     clock.advance("10m")
     assert app.summary().outcomes["failed"] == 500
-    assert all(run.error.startswith("Traceback") for run in app.history())
+    assert {run.error.startswith("Traceback") for run in app.history()} == {True}
 
 
 def test_the_apps_history_length_applies_before_any_run(new_app):

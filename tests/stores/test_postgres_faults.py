@@ -131,6 +131,7 @@ def test_a_host_frozen_inside_a_transaction_blocks_nobody_past_its_lease(url, pr
     proxy.flowing.set()
 
 
+@pytest.mark.slow
 def test_an_idle_process_makes_at_most_one_query_a_second(proxy, apps):
     app = apps(proxy.url)
     app.schedule("x", "@yearly", print)

@@ -3,8 +3,8 @@
 import pytest
 
 import zenzip
+from support.cli import complaint
 from support.cluster import PASSWORD
-from test_cli import complaint
 
 
 @pytest.mark.parametrize(

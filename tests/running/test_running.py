@@ -195,13 +195,16 @@ def test_stop_lets_a_run_finish_and_hands_back_the_rest(new_app, client):
 
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_run_that_ends_for_a_shutdown_is_released_unharmed(new_app, clock, caplog, raises):
-    seen = []
+    seen, reasons = [], []
 
     def work(tick):
         seen.append((tick.attempt, tick.run_id))
         if len(seen) == 1 and tick.signal.wait() and raises:
-            assert tick.signal.reason == "shutdown"
-            tick.signal.raise_if_aborted()
+            try:
+                tick.signal.raise_if_aborted()
+            except zenzip.AbortedError as error:
+                reasons.append((tick.signal.reason, str(error)))
+                raise
 
     for _ in range(2):
         with new_app(drain=0) as app:
@@ -209,6 +212,7 @@ def test_a_run_that_ends_for_a_shutdown_is_released_unharmed(new_app, clock, cap
             clock.advance(0)
             [run], status = app.history(), app.status("x")
     assert seen == [(1, run.id)] * 2
+    assert reasons == ([("shutdown", "shutdown")] if raises else [])
     assert (run.state, status.failures, caplog.text) == ("succeeded", 0, "")
 
 

@@ -50,6 +50,7 @@ IN_FLIGHT = """
 
 @pytest.mark.parametrize("how", ["SIGTERM", "SIGINT", "return"])
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_a_hundred_exits_with_handlers_in_flight_are_all_clean(launch, how):
     script = launch.write(IN_FLIGHT)
 
@@ -135,6 +136,7 @@ def wake_ups(pid):
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it reads Linux's /proc")
+@pytest.mark.slow
 def test_between_fires_no_python_thread_wakes(launch, store):
     script = """
         app = zenzip.App(STORE)

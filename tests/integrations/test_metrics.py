@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from zenzip.metrics import Collector
 
-RECIPE = Path(__file__).parents[1] / "examples" / "tracing.py"
+RECIPE = Path(__file__).parents[2] / "examples" / "tracing.py"
 
 
 def scrape(collector):

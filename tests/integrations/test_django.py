@@ -9,7 +9,7 @@ import pytest
 from support import eventually
 from zenzip import Client
 
-EXAMPLE = Path(__file__).parent.parent / "examples" / "django_site"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "django_site"
 
 
 @pytest.fixture
@@ -31,7 +31,9 @@ def test_nothing_starts_under_migrate_tests_or_check(site, tmp_path):
         "import threading\nfrom django.test import TestCase\n"
         "class Quiet(TestCase):\n    def test_it(self): assert threading.active_count() == 1"
     )
-    assert (site("migrate").wait(), site("test").wait()) == (0, 0)
+    assert site("migrate").wait() == 0
+    tests = site("test")
+    assert tests.wait() == 0 and "Ran 1 test" in tests.stderr
     check = site("zenzip", "check")
     assert check.wait() == 0
     assert "shop.cron:clear-sessions: At 04:00 every day (America/Chicago)" in check.lines

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support import eventually, states
-from test_dashboard import MARKUP, ODD_NAMES, PAGES, fail
+from support.dashboard import MARKUP, ODD_NAMES, PAGES, fail
 
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect

@@ -15,18 +15,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Mount
 
 from support import eventually, states
+from support.cli import complaint
 from support.cluster import PASSWORD
-from test_cli import complaint
+from support.dashboard import MARKUP, ODD_NAMES, PAGES, fail
 from zenzip.dashboard import create_dashboard
 from zenzip.testing import Clock
-
-PAGES = ["", "timeline", "runs", "processes", "schedule?name=export"]
-MARKUP = "<img src=x onerror=\"document.title='run'\">"
-ODD_NAMES = ["..", "a/../b?c=d#e%2F+f", "日本語 🕰", MARKUP, "w" * 200]
-
-
-def fail():
-    raise ValueError(f"disk full {MARKUP}")
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ STORM = """
 """
 
 
+@pytest.mark.slow
 def test_killing_four_processes_fifty_times_loses_no_tick_and_doubles_none(launch, store, client):
     rng, script = random.Random(4), launch.write(STORM, store)
     alive = [launch.python(script) for _ in range(4)]
@@ -164,6 +165,7 @@ def test_a_process_that_lost_a_run_aborts_it_and_does_not_take_it_again(two_with
     assert run.wait(10).attempt == 3
 
 
+@pytest.mark.slow
 def test_a_handler_that_holds_the_gil_for_three_leases_keeps_its_run(two_with_one_run):
     hog = "import ctypes; ctypes.PyDLL(None).sleep(4); return"
     _, second, run = two_with_one_run("1s", HOLDER.replace("tick.signal.wait()", hog))

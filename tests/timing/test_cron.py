@@ -17,7 +17,7 @@ ZONES = files("tzdata").joinpath("zones").read_text().split()
 
 
 def vectors(name):
-    lines = (Path(__file__).parent / "vectors" / name).read_text(encoding="utf-8").splitlines()
+    lines = (Path(__file__).parents[1] / "vectors" / name).read_text(encoding="utf-8").splitlines()
     return [json.loads(line) for line in lines]
 
 

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from support import states
+from support.cli import cli, complaint, printed
 from support.cluster import PASSWORD
-from test_cli import cli, complaint, printed
 
 ONCE = """
     from datetime import UTC, datetime

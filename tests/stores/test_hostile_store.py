@@ -30,6 +30,7 @@ TICKER = """
 """
 
 
+@pytest.mark.slow
 def test_a_write_lock_held_for_thirty_seconds_only_delays_things(launch, sqlite_store):
     pulse = """
     def pulse():
@@ -241,6 +242,7 @@ def test_a_backup_of_a_live_store_is_a_whole_store(sqlite_store, tmp_path):
 
 
 @linux_only
+@pytest.mark.slow
 def test_a_million_fires_leave_memory_threads_descriptors_and_files_level(launch, sqlite_store):
     script = """
         import itertools, logging

@@ -142,6 +142,7 @@ def test_forking_while_other_threads_copy_stores_and_start_apps_hangs_nobody(lau
             zenzip.Client(STORE + "-source").copy_to(f"{STORE}-{number}")
             with app:
                 pass
+        say("churned")
 
     zenzip.Client(STORE + "-source").add("x", "@daily", handler="h")
     with app:
@@ -154,7 +155,9 @@ def test_forking_while_other_threads_copy_stores_and_start_apps_hangs_nobody(lau
             os._exit(0)
         assert os.wait()[1] == 0
     """
-    assert launch(APP + script, sqlite_store).wait(120) == 0
+    program = launch(APP + script, sqlite_store)
+    assert program.wait(120) == 0
+    assert program.said("churned"), program.stderr
 
 
 def test_a_child_that_is_terminated_at_birth_dies_and_its_parent_runs_on(launch, sqlite_store):
