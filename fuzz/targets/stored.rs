@@ -5,8 +5,8 @@
 use std::sync::Arc;
 
 use zenzip_core::definition::{Declaration, Definition};
-use zenzip_core::ledger::session::fresh_rng;
-use zenzip_core::policy::fire::{Finder, fire};
+use zenzip_core::repository::session::fresh_rng;
+use zenzip_core::policy::fire::{FireContext, fire};
 use zenzip_core::policy::{Context, manage, plan};
 use zenzip_core::time::{Span, Time};
 
@@ -23,11 +23,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let start = Time::from_seconds(1_800_000_000);
     let mut cx = Context::new(start, fresh_rng());
     let declaration = Declaration { name: "x".into(), definition: Arc::new(read), args: None };
-    let mut job = manage::create(1, &declaration, &mut cx);
+    let mut schedule = manage::create(1, &declaration, &mut cx);
     for jump in [Span::MINUTE, Span::DAY * 3, Span::DAY * -5, Span::DAY * 90] {
         cx.now = cx.now + jump;
-        plan::review(&mut job, &mut cx);
-        fire(&mut job, Finder { running_since: start, has_timer: true }, &mut cx);
-        assert!(job.next().is_none_or(|next| next.due() > cx.now));
+        plan::review(&mut schedule, &mut cx);
+        fire(&mut schedule, FireContext { running_since: start, has_timer: true }, &mut cx);
+        assert!(schedule.next().is_none_or(|next| next.due() > cx.now));
     }
 });

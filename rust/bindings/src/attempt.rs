@@ -5,36 +5,37 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
 use zenzip_core::definition::{Isolation, Value};
-use zenzip_core::engine::attempt::{self, Ending, Key, Reason};
-use zenzip_core::engine::hub::Hub;
-use zenzip_core::engine::pool::Arrival;
+use zenzip_core::dispatch::Dispatcher;
+use zenzip_core::dispatch::attempt::{self, Key};
+use zenzip_core::dispatch::pool::Arrival;
+use zenzip_core::policy::abort::Ending;
 use zenzip_core::time::{Span, Time};
 
-use crate::fork::Generation;
-use crate::times::Shown;
-use crate::values::read;
+use crate::arguments::read;
+use crate::times::PyZone;
+use zenzip_core::os::Generation;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Attempt {
     inner: Arc<attempt::Attempt>,
-    hub: Arc<Hub>,
+    dispatcher: Arc<Dispatcher>,
     generation: Generation,
 }
 
 impl Attempt {
-    pub fn new(inner: Arc<attempt::Attempt>, hub: &Arc<Hub>) -> Attempt {
-        Attempt { inner, hub: hub.clone(), generation: Generation::current() }
+    pub fn new(inner: Arc<attempt::Attempt>, dispatcher: &Arc<Dispatcher>) -> Attempt {
+        Attempt { inner, dispatcher: dispatcher.clone(), generation: Generation::current() }
     }
 
     fn end(&self, ending: Ending) {
         // A handler that forks returns twice, and only the parent speaks for the run.
         if !self.generation.is_inherited() {
-            self.hub.finish(&self.inner, ending);
+            self.dispatcher.finish(&self.inner, ending);
         }
     }
 
     fn datetime<'py>(&self, py: Python<'py>, at: Time) -> PyResult<Bound<'py, PyAny>> {
-        Shown::new(py, self.inner.definition.timing.zone)?.datetime(py, at)
+        PyZone::new(py, self.inner.definition.timing.zone)?.datetime(py, at)
     }
 }
 
@@ -81,7 +82,7 @@ impl Attempt {
 
     #[getter]
     fn cause(&self) -> &str {
-        self.inner.cause.word()
+        self.inner.cause.into()
     }
 
     #[getter]
@@ -101,7 +102,7 @@ impl Attempt {
 
     #[getter]
     fn reason(&self) -> Option<&str> {
-        self.inner.reason().map(Reason::word)
+        self.inner.reason().map(Into::into)
     }
 
     #[getter]
@@ -110,30 +111,30 @@ impl Attempt {
     }
 
     fn observe(&self) -> Option<&str> {
-        self.inner.observe().map(Reason::word)
+        self.inner.observe().map(Into::into)
     }
 
     fn wait(&self, py: Python<'_>, seconds: Option<&Bound<'_, PyAny>>) -> PyResult<bool> {
         let length = wait_length(seconds)?;
-        Ok(py.detach(|| self.hub.wait(&self.inner, length).is_some()))
+        Ok(py.detach(|| self.dispatcher.wait(&self.inner, length).is_some()))
     }
 
     /// Under the test clock, starts a wait that does not block, and returns its token.
     fn park(&self, seconds: &Bound<'_, PyAny>) -> PyResult<Option<i64>> {
         let length = wait_length(Some(seconds))?;
-        Ok(self.hub.clock.is_manual().then(|| self.hub.park(&self.inner, length).0))
+        Ok(self.dispatcher.clock.is_manual().then(|| self.dispatcher.park(&self.inner, length).0))
     }
 
     fn is_over(&self, token: i64) -> bool {
-        self.hub.clock.now() >= Time(token)
+        self.dispatcher.clock.now() >= Time(token)
     }
 
     fn unpark(&self, token: i64) {
-        self.inner.unpark(Time(token), &self.hub.clock);
+        self.inner.unpark(Time(token), &self.dispatcher.clock);
     }
 
     fn leave_thread(&self) {
-        self.hub.leave_thread(&self.inner);
+        self.dispatcher.leave_thread(&self.inner);
     }
 
     fn succeed(&self) {
@@ -152,15 +153,15 @@ impl Attempt {
 /// One thread's supply of attempts. It sleeps without the GIL, and ends when the engine does.
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Attempts {
-    hub: Arc<Hub>,
+    dispatcher: Arc<Dispatcher>,
     generation: Generation,
     has_worked: AtomicBool,
 }
 
 impl Attempts {
-    pub fn new(hub: &Arc<Hub>) -> Attempts {
+    pub fn new(dispatcher: &Arc<Dispatcher>) -> Attempts {
         Attempts {
-            hub: hub.clone(),
+            dispatcher: dispatcher.clone(),
             generation: Generation::current(),
             has_worked: AtomicBool::new(false),
         }
@@ -180,9 +181,11 @@ impl Attempts {
             Arrival::Searching
         };
         while !self.generation.is_inherited() {
-            match self.hub.take_for_thread(arrival) {
-                Some(attempt) => return Some(Attempt::new(attempt, &self.hub)),
-                None if py.detach(|| self.hub.sleep_for_thread()) => arrival = Arrival::Searching,
+            match self.dispatcher.take_for_thread(arrival) {
+                Some(attempt) => return Some(Attempt::new(attempt, &self.dispatcher)),
+                None if py.detach(|| self.dispatcher.sleep_for_thread()) => {
+                    arrival = Arrival::Searching
+                }
                 None => break,
             }
         }

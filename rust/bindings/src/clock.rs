@@ -7,9 +7,9 @@ use zenzip_core::engine;
 use zenzip_core::time::Time;
 use zenzip_core::timing::zone::Zone;
 
+use crate::arguments::read;
 use crate::errors::SLICE;
-use crate::times::Shown;
-use crate::values::read;
+use crate::times::PyZone;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct TestClock(pub engine::TestClock);
@@ -24,21 +24,21 @@ impl TestClock {
 
     #[getter]
     fn now<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        Shown::new(py, Zone::UTC)?.datetime(py, self.0.dial.get())
+        PyZone::new(py, Zone::UTC)?.datetime(py, self.0.manual.get())
     }
 
     fn advance(&self, py: Python<'_>, duration: &Bound<'_, PyAny>) -> PyResult<()> {
         self.run_to(
             py,
-            read("duration", duration, |value| (self.0.dial.get() + value.span()?).in_range())?,
+            read("duration", duration, |value| (self.0.manual.get() + value.span()?).in_range())?,
         )
     }
 
     fn jump(&self, py: Python<'_>, duration: &Bound<'_, PyAny>) -> PyResult<()> {
-        let now = self.0.dial.get();
+        let now = self.0.manual.get();
         let target = read("duration", duration, |value| (now + value.signed_span()?).in_range())?;
         self.run_to(py, now)?;
-        self.0.dial.set(target);
+        self.0.manual.set(target);
         self.run_to(py, target)
     }
 }

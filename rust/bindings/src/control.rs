@@ -1,27 +1,23 @@
 //! The control calls.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use zenzip_core::clock::Clock;
-use zenzip_core::control::{self, Page};
+use zenzip_core::control::{self, Connection, Page};
 use zenzip_core::definition::{Isolation, Value};
 use zenzip_core::error::{Error, Result};
-use zenzip_core::ledger::session::{Session, fresh_rng};
-use zenzip_core::lock;
-use zenzip_core::os::Process;
+use zenzip_core::repository::session::Session;
 use zenzip_core::run::{RunId, RunState};
 use zenzip_core::store::{Address, Role};
 
+use crate::arguments::{read, shown};
 use crate::clock::TestClock;
 use crate::declare::{Declaration, Declarer, Settings};
-use crate::errors::{patiently, raise};
-use crate::fork::Generation;
-use crate::times::Shown;
-use crate::values::{read, shown};
-use crate::views;
+use crate::errors::{raise, without_gil};
+use crate::records::{self, Fields};
+use crate::times::PyZone;
 
 /// Where a store is. A bad address is reported when it is first used.
 #[pyclass(frozen, module = "zenzip._core")]
@@ -55,46 +51,28 @@ impl Store {
 }
 
 impl Store {
-    pub fn session(&self, role: Role, clock: Option<&TestClock>) -> PyResult<Session> {
-        let clock = Clock::system(clock.map(|clock| clock.0.dial.clone()));
-        let store = self.address.clone().map_err(raise)?.store(role, &clock);
-        Ok(Session::new(store, clock, fresh_rng()))
+    /// Returns the function that opens it.
+    pub fn opener(
+        &self,
+        role: Role,
+        clock: Option<&TestClock>,
+    ) -> impl Fn() -> Result<Session> + use<> {
+        let (address, manual) = (self.address.clone(), clock.map(|clock| clock.0.manual.clone()));
+        move || Ok(Session::open(&address.clone()?, role, Clock::system(manual.clone())))
     }
 }
 
-/// Opens on first use, and anew after `close` or a fork.
 #[pyclass(frozen, module = "zenzip._core")]
-pub struct Control {
-    store: Py<Store>,
-    clock: Option<Py<TestClock>>,
-    create: bool,
-    history: Option<u32>,
-    open: Mutex<Option<(Generation, Arc<control::Control>)>>,
-}
+pub struct Control(Connection);
 
 impl Control {
-    fn get(&self) -> PyResult<Arc<control::Control>> {
-        let open = lock(&self.open).clone().filter(|(generation, _)| !generation.is_inherited());
-        if let Some((_, control)) = open {
-            return Ok(control);
-        }
-        let mut session = self
-            .store
-            .get()
-            .session(Role::Control { create: self.create }, self.clock.as_ref().map(Py::get))?;
-        session.history = self.history.unwrap_or(session.history);
-        let control = Arc::new(control::Control::new(session, Process::current()));
-        *lock(&self.open) = Some((Generation::current(), control.clone()));
-        Ok(control)
-    }
-
     pub fn call<T: Send>(
         &self,
         py: Python<'_>,
         call: impl Fn(&control::Control) -> Result<T> + Sync,
     ) -> PyResult<T> {
-        let control = self.get()?;
-        patiently(py, || call(&control))
+        let control = self.0.get().map_err(raise)?;
+        without_gil(py, || call(&control))
     }
 }
 
@@ -127,23 +105,27 @@ fn count(name: &str, number: &Bound<'_, PyAny>) -> PyResult<usize> {
 impl Control {
     #[new]
     fn new(
-        store: Py<Store>,
-        clock: Option<Py<TestClock>>,
+        store: &Store,
+        clock: Option<&TestClock>,
         create: bool,
         settings: Option<&Settings>,
     ) -> Control {
-        let history = settings.map(|settings| settings.0.history);
-        Control { store, clock, create, history, open: Mutex::default() }
+        let (open, history) =
+            (store.opener(Role::Control { create }, clock), settings.map(|it| it.0.history));
+        Control(Connection::new(move || {
+            let mut session = open()?;
+            session.history = history.unwrap_or(session.history);
+            Ok(session)
+        }))
     }
 
     fn close(&self, py: Python<'_>) {
-        let open = lock(&self.open).take();
+        let open = self.0.take();
         py.detach(|| drop(open));
     }
 
-    fn status<'py>(&self, name: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, name) = (name.py(), name_of(name)?);
-        views::status(py, &self.call(py, |control| control.status(&name))?)
+    fn status<'py>(&self, name: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
+        records::status(name.py(), &self.by_name(name, control::Control::status)?)
     }
 
     fn statuses<'py>(
@@ -153,48 +135,33 @@ impl Control {
         search: &str,
         troubled: bool,
         limit: &Bound<'py, PyAny>,
-    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+    ) -> PyResult<Vec<Fields<'py>>> {
         let (py, page) =
             (limit.py(), Page { prefix, after, search, troubled, limit: count("limit", limit)? });
-        self.call(py, |control| control.statuses(page))?
-            .into_iter()
-            .map(|status| views::status(py, &status))
-            .collect()
+        records::each(py, self.call(py, |control| control.statuses(page))?, records::status)
     }
 
     fn history<'py>(
         &self,
-        owner: &Bound<'py, PyAny>,
         name: Option<&Bound<'py, PyAny>>,
         state: Option<&Bound<'py, PyAny>>,
         limit: &Bound<'py, PyAny>,
-    ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let states = Vec::from_iter(RunState::ALL.iter().map(|state| (state.word(), *state)));
+    ) -> PyResult<Vec<Fields<'py>>> {
         let state =
-            state.map(|state| read("state", state, |value| value.choice(&states))).transpose()?;
-        let (name, limit) = (name.map(name_of).transpose()?, count("limit", limit)?);
-        views::runs(
-            self.call(owner.py(), |control| control.history(name.as_deref(), state, limit))?,
-            owner,
-        )
+            state.map(|state| read("state", state, Value::choice::<RunState>)).transpose()?;
+        let (py, name, limit) =
+            (limit.py(), name.map(name_of).transpose()?, count("limit", limit)?);
+        let runs = self.call(py, |control| control.history(name.as_deref(), state, limit))?;
+        records::each(py, runs, records::run)
     }
 
-    fn run<'py>(
-        &self,
-        owner: &Bound<'py, PyAny>,
-        id: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let id = run_id(id)?;
-        views::run(self.call(owner.py(), |control| control.run(id))?, owner)
+    fn run<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
+        let (py, id) = (id.py(), run_id(id)?);
+        records::run(py, &self.call(py, |control| control.run(id))?)
     }
 
-    fn trigger<'py>(
-        &self,
-        owner: &Bound<'py, PyAny>,
-        name: &Bound<'py, PyAny>,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let name = name_of(name)?;
-        views::run(self.call(owner.py(), |control| control.trigger(&name))?, owner)
+    fn trigger<'py>(&self, name: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
+        records::run(name.py(), &self.by_name(name, control::Control::trigger)?)
     }
 
     fn pause(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -262,7 +229,7 @@ impl Control {
         let (py, limit) = (name.py(), read("limit", limit, |value| value.whole(0, 100_000))?);
         let (definition, fires) =
             self.by_name(name, |control, name| control.upcoming(name, limit as usize))?;
-        let shown = Shown::new(py, definition.timing.zone)?;
+        let shown = PyZone::new(py, definition.timing.zone)?;
         fires.into_iter().map(|at| shown.datetime(py, at)).collect()
     }
 
@@ -272,21 +239,17 @@ impl Control {
         Ok(names.iter().map(ToString::to_string).collect())
     }
 
-    fn problems<'py>(&self, overdue: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let tolerance = read("overdue", overdue, Value::span)?;
-        let problems = self.call(overdue.py(), |control| control.health(tolerance))?;
-        problems.iter().map(|problem| views::problem(overdue.py(), problem)).collect()
+    fn problems<'py>(&self, overdue: &Bound<'py, PyAny>) -> PyResult<Vec<Fields<'py>>> {
+        let (py, tolerance) = (overdue.py(), read("overdue", overdue, Value::span)?);
+        records::each(py, self.call(py, |control| control.health(tolerance))?, records::problem)
     }
 
-    fn processes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        self.call(py, control::Control::workers)?
-            .iter()
-            .map(|worker| views::process(py, worker))
-            .collect()
+    fn processes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Fields<'py>>> {
+        records::each(py, self.call(py, control::Control::workers)?, records::process)
     }
 
-    fn summary<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        views::summary(py, &self.call(py, control::Control::summary)?)
+    fn summary<'py>(&self, py: Python<'py>) -> PyResult<Fields<'py>> {
+        records::summary(py, &self.call(py, control::Control::summary)?)
     }
 
     fn backup(&self, py: Python<'_>, to: PathBuf) -> PyResult<()> {
@@ -294,7 +257,7 @@ impl Control {
     }
 
     fn copy_to(&self, py: Python<'_>, target: &Control) -> PyResult<usize> {
-        let target = target.get()?;
+        let target = target.0.get().map_err(raise)?;
         self.call(py, |control| control.copy_to(&target))
     }
 }

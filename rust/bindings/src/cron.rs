@@ -8,13 +8,13 @@ use zenzip_core::definition::Value;
 use zenzip_core::time::Time;
 use zenzip_core::timing::cron;
 
-use crate::times::Shown;
-use crate::values::read;
+use crate::arguments::read;
+use crate::times::PyZone;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Cron {
     cron: cron::Cron,
-    shown: Shown,
+    shown: PyZone,
 }
 
 #[pymethods]
@@ -26,7 +26,7 @@ impl Cron {
             let cron = cron::Cron::parse(value.text()?)?;
             cron.check_in(zone).map(|()| cron)
         })?;
-        Ok(Cron { cron, shown: Shown::new(timezone.py(), zone)? })
+        Ok(Cron { cron, shown: PyZone::new(timezone.py(), zone)? })
     }
 
     #[getter]

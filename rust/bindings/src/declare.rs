@@ -6,13 +6,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyMapping;
 use zenzip_core::definition::{self, Flavor, Given, Isolation, Value};
 use zenzip_core::engine::Drive;
-use zenzip_core::error::Checked;
-use zenzip_core::ledger::history::LARGEST_SIZE;
-use zenzip_core::time::Span;
 use zenzip_core::{engine, lock};
 
+use crate::arguments::{add_options, read, shown, value};
 use crate::errors::{invalid, raise};
-use crate::values::{add_options, read, shown, value};
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Settings(pub engine::Settings);
@@ -20,46 +17,15 @@ pub struct Settings(pub engine::Settings);
 #[pymethods]
 impl Settings {
     #[new]
-    fn new(
-        scheduler_tick: &Bound<'_, PyAny>,
-        lease: &Bound<'_, PyAny>,
-        threads: &Bound<'_, PyAny>,
-        history: &Bound<'_, PyAny>,
-        limits: &Bound<'_, PyAny>,
-        timer: bool,
-    ) -> PyResult<Settings> {
-        let long_enough = |value: &Value| {
-            Some(value.span()?)
-                .filter(|lease| *lease >= Span::millis(50))
-                .ok_or("it must be 50 ms or more".into())
-        };
-        Ok(Settings(engine::Settings {
-            scheduler_tick: read("scheduler_tick", scheduler_tick, Value::positive_span)?,
-            lease: read("lease", lease, long_enough)?,
-            threads: read("threads", threads, |value| value.whole(1, 10_000))? as usize,
-            history: read("history", history, |value| value.whole(1, LARGEST_SIZE))?,
-            limits: read("limits", limits, limits_of)?,
-            drive: if timer { Drive::Timer } else { Drive::SweepsAndTriggers },
-        }))
+    fn new(settings: &Bound<'_, PyMapping>, timer: bool) -> PyResult<Settings> {
+        let mut given = Given::default();
+        add_options(&mut given, settings)?;
+        engine::Settings::read(&given, timer).map(Settings).map_err(raise)
     }
 
     fn for_one_beat(&self) -> Settings {
-        Settings(engine::Settings { drive: Drive::Sweeps, ..self.0.clone() })
+        Settings(engine::Settings { drive: Drive::Requests, ..self.0.clone() })
     }
-}
-
-fn limits_of<T: FromIterator<(String, u32)>>(value: &Value) -> Checked<T> {
-    let Value::Map(entries) = value else {
-        return Err("it must be a mapping such as {'reports': 4}".into());
-    };
-    let limit = |(group, limit): &(String, Value)| {
-        definition::check_name(group)?;
-        Ok((
-            group.clone(),
-            limit.whole(1, 1_000_000).map_err(|cause| format!("as a limit, {cause}"))?,
-        ))
-    };
-    entries.iter().map(limit).collect()
 }
 
 #[pyfunction]

@@ -5,22 +5,21 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use zenzip_core::engine::attempt::Key;
-use zenzip_core::engine::hub::{Errand, Hub};
-use zenzip_core::engine::roster::Roster;
-use zenzip_core::engine::{self, Handle};
-use zenzip_core::ledger::registry::Kind;
+use zenzip_core::dispatch::attempt::Key;
+use zenzip_core::dispatch::{Dispatcher, HostRequest};
+use zenzip_core::engine::{self, Declarations, Handle};
 use zenzip_core::lock;
 use zenzip_core::os::Process;
 use zenzip_core::store::Role;
 use zenzip_core::time::Span;
+use zenzip_core::worker::Executor;
 
 use crate::attempt::{Attempt, Attempts};
 use crate::clock::TestClock;
 use crate::control::{Control, Store};
 use crate::declare::{Declaration, Settings};
-use crate::errors::{NotStartedError, SLICE, invalid, patiently, raise};
-use crate::views;
+use crate::errors::{NotStartedError, SLICE, invalid, raise, without_gil};
+use crate::records::{self, Fields};
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Engine {
@@ -28,21 +27,24 @@ pub struct Engine {
 }
 
 /// `declared` yields pairs of a declaration and whether its handler is async.
-fn roster(declared: &Bound<'_, PyAny>, handlers: BTreeMap<String, bool>) -> PyResult<Roster> {
-    let kind = |is_async| if is_async { Kind::Loop } else { Kind::Thread };
+fn declarations(
+    declared: &Bound<'_, PyAny>,
+    handlers: BTreeMap<String, bool>,
+) -> PyResult<Declarations> {
+    let executor = |is_async| if is_async { Executor::Loop } else { Executor::Thread };
     let declared = declared.try_iter()?.map(|pair| {
         let (declaration, is_async): (Bound<'_, Declaration>, bool) = pair?.extract()?;
-        Ok((declaration.get().0.clone(), kind(is_async)))
+        Ok((declaration.get().0.clone(), executor(is_async)))
     });
-    Ok(Roster {
+    Ok(Declarations {
         declared: declared.collect::<PyResult<_>>()?,
-        handlers: handlers.into_iter().map(|(name, is_async)| (name, kind(is_async))).collect(),
+        handlers: handlers.into_iter().map(|(name, is_async)| (name, executor(is_async))).collect(),
     })
 }
 
 impl Engine {
-    fn hub(&self) -> &Arc<Hub> {
-        &self.handle.remote.hub
+    fn dispatcher(&self) -> &Arc<Dispatcher> {
+        &self.handle.remote.dispatcher
     }
 }
 
@@ -57,10 +59,15 @@ impl Engine {
         handlers: BTreeMap<String, bool>,
     ) -> PyResult<Engine> {
         let (py, settings) = (declared.py(), settings.0.clone());
-        let session = store.session(Role::Engine { lease: settings.lease }, clock)?;
-        let mut engine =
-            engine::Engine::new(session, settings, roster(declared, handlers)?, Process::current());
-        patiently(py, || engine.join())?;
+        let session =
+            store.opener(Role::Engine { lease: settings.lease }, clock)().map_err(raise)?;
+        let mut engine = engine::Engine::new(
+            session,
+            settings,
+            declarations(declared, handlers)?,
+            Process::current(),
+        );
+        without_gil(py, || engine.join())?;
         let handle = Handle::spawn(engine).map_err(raise)?;
         clock.inspect(|clock| clock.0.attach(&handle));
         Ok(Engine { handle })
@@ -72,7 +79,7 @@ impl Engine {
         declared: &Bound<'_, PyAny>,
         handlers: BTreeMap<String, bool>,
     ) -> PyResult<()> {
-        let more = roster(declared, handlers)?;
+        let more = declarations(declared, handlers)?;
         control.call(declared.py(), |control| self.handle.remote.declare(control, &more))
     }
 
@@ -88,12 +95,12 @@ impl Engine {
         self.handle.remote.nudge();
     }
 
-    fn run_due<'py>(&self, owner: &Bound<'py, PyAny>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let (py, answer) = (owner.py(), Mutex::new(self.handle.remote.run_due()));
+    fn run_due<'py>(&self, py: Python<'py>) -> PyResult<Vec<Fields<'py>>> {
+        let answer = Mutex::new(self.handle.remote.run_due());
         loop {
             let had_ended = self.handle.remote.has_ended();
             match py.detach(|| lock(&answer).recv_timeout(SLICE)) {
-                Ok(runs) => return views::runs(runs.map_err(raise)?, owner),
+                Ok(runs) => return records::each(py, runs.map_err(raise)?, records::run),
                 Err(RecvTimeoutError::Timeout) if !had_ended => py.check_signals()?,
                 Err(_) => {
                     return Err(NotStartedError::new_err(
@@ -115,39 +122,44 @@ impl Engine {
     }
 
     fn attempts(&self) -> Attempts {
-        Attempts::new(self.hub())
+        Attempts::new(self.dispatcher())
     }
 
     fn forget_thread(&self) {
-        self.hub().pool.forget_thread();
+        self.dispatcher().pool.forget_thread();
     }
 
     fn take_for_loop(&self) -> Vec<Attempt> {
-        self.hub()
+        self.dispatcher()
             .take_for_loop()
             .into_iter()
-            .map(|attempt| Attempt::new(attempt, self.hub()))
+            .map(|attempt| Attempt::new(attempt, self.dispatcher()))
             .collect()
     }
 
     /// Blocks until there are some. `None` means that the engine has ended.
-    fn next_errands(&self, py: Python<'_>) -> Option<Vec<(&'static str, Key)>> {
-        let errands = py.detach(|| self.hub().next_errands())?;
-        let spell = |errand| match errand {
-            Errand::StartThread => ("start_thread", Key::default()),
-            Errand::WakeLoop => ("wake_loop", Key::default()),
-            Errand::Abort(key) => ("abort", key),
-            Errand::Rouse(key) => ("rouse", key),
+    fn next_requests(&self, py: Python<'_>) -> Option<Vec<(&'static str, Key)>> {
+        let requests = py.detach(|| self.dispatcher().next_requests())?;
+        let spell = |request| match request {
+            HostRequest::StartThread => ("start_thread", Key::default()),
+            HostRequest::WakeLoop => ("wake_loop", Key::default()),
+            HostRequest::Abort(key) => ("abort", key),
+            HostRequest::WakeSleeper(key) => ("wake_sleeper", key),
         };
-        Some(errands.into_iter().map(spell).collect())
+        Some(requests.into_iter().map(spell).collect())
     }
 
     /// Blocks until there are some. False means that the engine has ended.
     fn wait_for_logs(&self, py: Python<'_>) -> bool {
-        py.detach(|| self.hub().logs.wait(None))
+        py.detach(|| self.dispatcher().logs.wait(None))
     }
 
     fn take_logs(&self) -> Vec<(u32, String)> {
-        self.hub().logs.take().into_iter().map(|log| (log.level as u32, log.message)).collect()
+        self.dispatcher()
+            .logs
+            .take()
+            .into_iter()
+            .map(|log| (log.level as u32, log.message))
+            .collect()
     }
 }

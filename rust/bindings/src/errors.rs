@@ -1,9 +1,10 @@
 //! The core's errors as Python's, and waiting that Ctrl-C can end.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::import_exception;
 use pyo3::prelude::*;
+use zenzip_core::control::retry_while_busy;
 use zenzip_core::error::{Error, Result};
 
 import_exception!(zenzip.errors, AlreadyRunningError);
@@ -15,8 +16,6 @@ import_exception!(zenzip.errors, UnknownScheduleError);
 
 /// How long a blocked call goes without looking for signals.
 pub const SLICE: Duration = Duration::from_millis(100);
-/// How long a call waits for another writer.
-const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn raise(error: Error) -> PyErr {
     match error {
@@ -34,19 +33,7 @@ pub fn invalid(text: String) -> PyErr {
     raise(Error::Invalid(text))
 }
 
-/// Calls the store without the GIL, again and again while it is busy.
-pub fn patiently<T: Send>(
-    py: Python<'_>,
-    mut call: impl FnMut() -> Result<T> + Send,
-) -> PyResult<T> {
-    let asked = Instant::now();
-    loop {
-        match py.detach(&mut call) {
-            Err(Error::Busy(_)) if asked.elapsed() < PATIENCE => {
-                py.detach(|| std::thread::sleep(Duration::from_millis(1)));
-                py.check_signals()?;
-            }
-            result => return result.map_err(raise),
-        }
-    }
+/// Calls the store without the GIL. While the store is busy it waits, and looks for signals.
+pub fn without_gil<T: Send>(py: Python<'_>, call: impl FnMut() -> Result<T> + Send) -> PyResult<T> {
+    py.detach(|| retry_while_busy(call, || Python::attach(|py| py.check_signals())))?.map_err(raise)
 }

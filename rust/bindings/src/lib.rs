@@ -2,6 +2,7 @@
 //!
 //! No call here holds the GIL while it waits, and none calls a handler.
 
+mod arguments;
 mod attempt;
 mod clock;
 mod control;
@@ -9,16 +10,17 @@ mod cron;
 mod declare;
 mod engine;
 mod errors;
-mod fork;
 mod json;
+mod records;
+mod text;
 mod times;
-mod values;
-mod views;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::arguments::seconds;
     #[pymodule_export]
     use super::attempt::{Attempt, Attempts};
     #[pymodule_export]
@@ -32,14 +34,21 @@ mod _core {
     #[pymodule_export]
     use super::engine::Engine;
     #[pymodule_export]
-    use super::fork::{after_fork, die_with};
+    use super::text::{brief_duration, counted, last_line};
     #[pymodule_export]
     use super::times::{newer_zone_file, search_for_zones};
-    #[pymodule_export]
-    use super::values::seconds;
-    #[pymodule_export]
-    use super::views::last_line;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        zenzip_core::os::count_forks();
+        Ok(())
+    }
+
+    #[pyo3::pyfunction]
+    fn die_with(parent: u32) {
+        zenzip_core::os::die_with(parent);
+    }
 }

@@ -29,16 +29,16 @@ pub fn datetime_type(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
 }
 
 /// A zone with the `tzinfo` that agrees with it.
-pub struct Shown {
+pub struct PyZone {
     pub zone: Zone,
     tzinfo: Py<PyAny>,
 }
 
-impl Shown {
-    pub fn new(py: Python<'_>, zone: Zone) -> PyResult<Shown> {
+impl PyZone {
+    pub fn new(py: Python<'_>, zone: Zone) -> PyResult<PyZone> {
         static TZINFO: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let tzinfo = TZINFO.import(py, "zenzip._zones", "tzinfo")?.call1((zone.name(),))?;
-        Ok(Shown { zone, tzinfo: tzinfo.unbind() })
+        Ok(PyZone { zone, tzinfo: tzinfo.unbind() })
     }
 
     /// Builds it from the ten bytes that `datetime` pickles to, by far its quickest constructor.

@@ -31,15 +31,15 @@ impl Source for System {
 
 /// The time that a test has set.
 #[derive(Debug)]
-pub struct Dial {
+pub struct ManualTime {
     at: AtomicI64,
     /// How far it has been set back in all.
     set_back: AtomicI64,
 }
 
-impl Dial {
-    pub fn new(at: Time) -> Dial {
-        Dial { at: AtomicI64::new(at.0), set_back: AtomicI64::new(0) }
+impl ManualTime {
+    pub fn new(at: Time) -> ManualTime {
+        ManualTime { at: AtomicI64::new(at.0), set_back: AtomicI64::new(0) }
     }
 
     pub fn get(&self) -> Time {
@@ -55,29 +55,29 @@ impl Dial {
 pub struct Clock {
     source: Arc<dyn Source>,
     /// Schedules follow this if it is set. Leases and drains never do.
-    dial: Option<Arc<Dial>>,
+    manual: Option<Arc<ManualTime>>,
     /// How far the store's clock is ahead of this host's.
     skew: AtomicI64,
 }
 
 impl Clock {
-    pub fn new(source: Arc<dyn Source>, dial: Option<Arc<Dial>>) -> Arc<Clock> {
-        Arc::new(Clock { source, dial, skew: AtomicI64::new(0) })
+    pub fn new(source: Arc<dyn Source>, manual: Option<Arc<ManualTime>>) -> Arc<Clock> {
+        Arc::new(Clock { source, manual, skew: AtomicI64::new(0) })
     }
 
-    pub fn system(dial: Option<Arc<Dial>>) -> Arc<Clock> {
-        Clock::new(Arc::new(System(Instant::now())), dial)
+    pub fn system(manual: Option<Arc<ManualTime>>) -> Arc<Clock> {
+        Clock::new(Arc::new(System(Instant::now())), manual)
     }
 
     /// The time that schedules follow.
     pub fn now(&self) -> Time {
-        self.dial.as_ref().map_or_else(|| self.store_time(), |dial| dial.get())
+        self.manual.as_ref().map_or_else(|| self.store_time(), |manual| manual.get())
     }
 
     /// The time that timeouts follow. It never goes back, and its origin means nothing.
     pub fn elapsed(&self) -> Time {
-        let on_dial = |dial: &Arc<Dial>| dial.get() + Span(dial.set_back.load(SeqCst));
-        self.dial.as_ref().map_or_else(|| self.steady(), on_dial)
+        let on_dial = |manual: &Arc<ManualTime>| manual.get() + Span(manual.set_back.load(SeqCst));
+        self.manual.as_ref().map_or_else(|| self.steady(), on_dial)
     }
 
     /// The time that leases follow.
@@ -94,7 +94,7 @@ impl Clock {
     }
 
     pub fn is_manual(&self) -> bool {
-        self.dial.is_some()
+        self.manual.is_some()
     }
 
     /// Takes a reading of the store's clock, asked for at `asked` by this host's. A host that is

@@ -24,5 +24,5 @@ pub enum Error {
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A complaint about a value, before it is known which schedule it belongs to.
+/// The error says what is wrong with a value. The caller adds whose value it is.
 pub type Checked<T> = std::result::Result<T, String>;

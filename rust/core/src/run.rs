@@ -4,31 +4,32 @@ use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use strum::{FromRepr, IntoStaticStr, VariantArray};
 
 use crate::time::Time;
 use crate::timing::zone::Zone;
 
-pub type JobId = i64;
+pub type ScheduleId = i64;
 
 /// A run is the `seq`th of its schedule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct RunId {
-    pub job: JobId,
+    pub schedule: ScheduleId,
     pub seq: i64,
 }
 
 impl RunId {
     /// One number for both parts (Szudzik's pairing): small, and reversible without an index.
     pub fn number(self) -> u128 {
-        let (job, seq) = (self.job as u128, self.seq as u128);
-        if job >= seq { job * job + job + seq } else { seq * seq + job }
+        let (schedule, seq) = (self.schedule as u128, self.seq as u128);
+        if schedule >= seq { schedule * schedule + schedule + seq } else { seq * seq + schedule }
     }
 
     pub fn from_number(number: u128) -> Option<RunId> {
         let root = number.isqrt();
         let rest = number - root * root;
-        let (job, seq) = if rest < root { (rest, root) } else { (root, rest - root) };
-        Some(RunId { job: job.try_into().ok()?, seq: seq.try_into().ok()? })
+        let (schedule, seq) = if rest < root { (rest, root) } else { (root, rest - root) };
+        Some(RunId { schedule: schedule.try_into().ok()?, seq: seq.try_into().ok()? })
     }
 }
 
@@ -38,46 +39,30 @@ impl fmt::Display for RunId {
     }
 }
 
-/// An enum whose position is its code in the store, and whose name is its word in the API.
-macro_rules! coded {
-    ($name:ident { $($variant:ident = $word:literal,)* }) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        pub enum $name {
-            $($variant,)*
-        }
-
-        impl $name {
-            pub const ALL: &[$name] = &[$($name::$variant,)*];
-
-            pub fn word(self) -> &'static str {
-                match self {
-                    $($name::$variant => $word,)*
-                }
-            }
-
-            pub fn from_code(code: i64) -> Option<$name> {
-                $name::ALL.get(usize::try_from(code).ok()?).copied()
-            }
-        }
-    };
+/// The numbers are its codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, FromRepr, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+pub enum RunState {
+    Succeeded = 0,
+    Failed = 1,
+    Cancelled = 2,
+    Skipped = 3,
+    Missed = 4,
+    Pending = 5,
+    Running = 6,
 }
 
-coded!(RunState {
-    Succeeded = "succeeded",
-    Failed = "failed",
-    Cancelled = "cancelled",
-    Skipped = "skipped",
-    Missed = "missed",
-    Pending = "pending",
-    Running = "running",
-});
-
-coded!(Cause {
-    Timer = "timer",
-    Catchup = "catchup",
-    Manual = "manual",
-    Backfill = "backfill",
-});
+/// The numbers are its codes in the store.
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr, IntoStaticStr,
+)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Timer = 0,
+    Catchup = 1,
+    Manual = 2,
+    Backfill = 3,
+}
 
 impl RunState {
     pub fn is_finished(self) -> bool {

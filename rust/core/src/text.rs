@@ -17,12 +17,16 @@ pub fn quoted(text: &str) -> String {
     out + "'"
 }
 
-/// "1 tick", "2 ticks".
+/// "1 tick", "2,000 ticks", "3 processes".
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
-    match count.into() {
-        1 => format!("1 {noun}"),
-        count => format!("{count} {noun}s"),
-    }
+    let digits = count.into().to_string();
+    let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
+    let plural = match digits.as_str() {
+        "1" => "",
+        _ if noun.ends_with('s') => "es",
+        _ => "s",
+    };
+    format!("{} {noun}{plural}", Vec::from_iter(groups).join(","))
 }
 
 /// The known word that `typed` most resembles, if any is close.

@@ -119,15 +119,22 @@ impl Span {
         Span(self.0.saturating_abs())
     }
 
-    /// Drops the digits that nobody reads in a message.
-    pub fn rough(self) -> Span {
-        let unit = if self.abs() >= Span::SECOND * 10 { Span::SECOND } else { Span::MILLISECOND };
-        unit * (self.0 / unit.0)
+    /// Its two largest units, such as "3h 20m", for people to read.
+    pub fn brief(self) -> String {
+        if self < Span::MILLISECOND {
+            return "<1ms".into();
+        } else if self < Span::SECOND {
+            return format!("{}ms", self.0 / Span::MILLISECOND.0);
+        } else if self < Span::SECOND * 10 {
+            return format!("{}s", (self.as_seconds() * 10.0).round() / 10.0);
+        }
+        let parts = self.parts().take(4).skip_while(|(count, _)| *count == 0).take(2);
+        let shown = parts.filter(|(count, _)| *count > 0);
+        Vec::from_iter(shown.map(|(count, unit)| format!("{count}{unit}"))).join(" ")
     }
-}
 
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// How many it has of each unit, from days down.
+    fn parts(self) -> impl Iterator<Item = (i64, &'static str)> {
         const UNITS: [(Span, &str); 6] = [
             (Span::DAY, "d"),
             (Span::HOUR, "h"),
@@ -136,19 +143,24 @@ impl fmt::Display for Span {
             (Span::MILLISECOND, "ms"),
             (Span::MICROSECOND, "us"),
         ];
+        let mut rest = self.abs().0;
+        UNITS.into_iter().map(move |(unit, label)| {
+            let count = rest / unit.0;
+            rest %= unit.0;
+            (count, label)
+        })
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             0 => return f.write_str("0s"),
             ..0 => f.write_str("-")?,
             _ => {}
         }
-        let mut rest = self.abs().0;
-        for (unit, label) in UNITS {
-            if rest >= unit.0 {
-                write!(f, "{}{label}", rest / unit.0)?;
-                rest %= unit.0;
-            }
-        }
-        Ok(())
+        let mut parts = self.parts().filter(|(count, _)| *count > 0);
+        parts.try_for_each(|(count, unit)| write!(f, "{count}{unit}"))
     }
 }
 

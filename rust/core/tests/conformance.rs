@@ -20,7 +20,7 @@ fn open(address: &Address) -> Box<dyn Store> {
     address.store(Role::Engine { lease: Span::MINUTE }, &Clock::system(None))
 }
 
-fn patiently<T>(
+fn retry_while_busy<T>(
     store: &mut Box<dyn Store>,
     access: Access,
     work: impl Fn(&mut dyn Txn) -> Result<T>,
@@ -44,7 +44,7 @@ fn rows(txn: &mut dyn Txn) -> Result<Vec<(i64, i64, String)>> {
 
 fn writes_apply_in_order_and_keep_text_as_text(address: &Address) {
     let text = "'); DROP TABLE cron_worker; -- $1 cron_job \"é\" {a,b} \\ NULL";
-    let seen = patiently(&mut open(address), Access::Write, |txn| {
+    let seen = retry_while_busy(&mut open(address), Access::Write, |txn| {
         txn.write(&INSERT, &[row(1, 0, "a"), row(2, 0, "b"), row(3, 0, "c")].concat())?;
         txn.write(&UPSERT, &[row(2, 5, text), row(i64::MAX, i64::MIN, "")].concat())?;
         txn.write(&SET_MAIL, &[1_i64.into(), 9_i64.into()])?;
@@ -55,7 +55,7 @@ fn writes_apply_in_order_and_keep_text_as_text(address: &Address) {
         seen,
         [(1, 9, "a".into()), (2, 5, text.into()), (i64::MAX, i64::MIN, String::new())]
     );
-    assert_eq!(patiently(&mut open(address), Access::Read, rows), seen);
+    assert_eq!(retry_while_busy(&mut open(address), Access::Read, rows), seen);
 }
 
 fn a_failed_transaction_leaves_nothing(address: &Address) {
@@ -66,11 +66,11 @@ fn a_failed_transaction_leaves_nothing(address: &Address) {
         Err::<(), _>(Error::Invalid("changed my mind".into()))
     });
     assert_eq!(failed, Err(Error::Invalid("changed my mind".into())));
-    assert_eq!(patiently(&mut store, Access::Read, rows), []);
+    assert_eq!(retry_while_busy(&mut store, Access::Read, rows), []);
 }
 
 fn a_list_selects_each_of_its_items(address: &Address) {
-    let found = patiently(&mut open(address), Access::Write, |txn| {
+    let found = retry_while_busy(&mut open(address), Access::Write, |txn| {
         txn.write(&INSERT, &[row(1, 0, "a"), row(2, 0, "b"), row(3, 0, "c")].concat())?;
         let mut ids = |sql, list| txn.collect(Query::new(sql, &[list]), |row| row.int(0));
         let by_id = ids(
@@ -87,7 +87,7 @@ fn a_list_selects_each_of_its_items(address: &Address) {
 
 /// Four connections each add one, 25 times over, under the lock that `hold` takes.
 fn count_together(address: &Address, hold: impl Fn(&mut dyn Txn) -> Result<Option<i64>> + Sync) {
-    patiently(&mut open(address), Access::Write, |txn| txn.write(&UPSERT, &row(1, 0, "")));
+    retry_while_busy(&mut open(address), Access::Write, |txn| txn.write(&UPSERT, &row(1, 0, "")));
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
@@ -96,11 +96,11 @@ fn count_together(address: &Address, hold: impl Fn(&mut dyn Txn) -> Result<Optio
                     Some(mail) => txn.write(&SET_MAIL, &[1_i64.into(), (mail + 1).into()]),
                     None => Err(Error::Busy("another has it".into())),
                 };
-                (0..25).for_each(|_| patiently(&mut store, Access::Write, add_one));
+                (0..25).for_each(|_| retry_while_busy(&mut store, Access::Write, add_one));
             });
         }
     });
-    assert_eq!(patiently(&mut open(address), Access::Read, rows)[0].1, 100);
+    assert_eq!(retry_while_busy(&mut open(address), Access::Read, rows)[0].1, 100);
 }
 
 fn locks_exclude_one_another(address: &Address) {
@@ -123,14 +123,14 @@ fn many_can_create_it_at_once_and_ids_never_repeat(address: &Address) {
     let mut ids = std::thread::scope(|scope| {
         let take = || {
             together.wait();
-            patiently(&mut open(address), Access::Write, |txn| txn.new_ids(3))
+            retry_while_busy(&mut open(address), Access::Write, |txn| txn.new_ids(3))
         };
         let threads = Vec::from_iter((0..8).map(|_| scope.spawn(take)));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
     });
     ids.sort_unstable();
     assert_eq!(ids, Vec::from_iter(1..=24));
-    let next = patiently(&mut open(address), Access::Write, |txn| {
+    let next = retry_while_busy(&mut open(address), Access::Write, |txn| {
         txn.use_ids_up_to(500).and_then(|_| txn.new_ids(1))
     });
     assert_eq!(next, [501]);
@@ -139,8 +139,8 @@ fn many_can_create_it_at_once_and_ids_never_repeat(address: &Address) {
 fn another_connections_news_is_noticed(address: &Address) {
     let (mut watcher, mut writer) = (open(address), open(address));
     watcher.changed().unwrap();
-    patiently(&mut watcher, Access::ReadOnce, rows);
-    patiently(&mut writer, Access::Write, |txn| {
+    retry_while_busy(&mut watcher, Access::ReadOnce, rows);
+    retry_while_busy(&mut writer, Access::Write, |txn| {
         txn.announce();
         txn.make_durable();
         txn.write(&INSERT, &row(1, 0, ""))
@@ -150,13 +150,14 @@ fn another_connections_news_is_noticed(address: &Address) {
     while !watcher.changed().unwrap() {
         assert!(asked.elapsed().as_millis() < 1_000, "it went unnoticed");
     }
-    patiently(&mut watcher, Access::ReadOnce, rows);
+    retry_while_busy(&mut watcher, Access::ReadOnce, rows);
     assert!(!watcher.changed().unwrap());
 }
 
 fn its_clock_is_in_microseconds(address: &Address) {
-    let read =
-        patiently(&mut open(address), Access::ReadOnce, |txn| txn.number("SELECT cron_now()", &[]));
+    let read = retry_while_busy(&mut open(address), Access::ReadOnce, |txn| {
+        txn.number("SELECT cron_now()", &[])
+    });
     assert!((Time(read.unwrap()) - Clock::system(None).wall()).abs() < Span::MINUTE * 5);
 }
 
@@ -172,7 +173,7 @@ fn on_postgres(check: fn(&Address)) {
         (if url.contains('?') { '&' } else { '?' }, format!("test_{}", fastrand::u64(..)));
     let address = Address::parse(&format!("{url}{joint}schema={schema}")).unwrap();
     check(&address);
-    patiently(&mut open(&address), Access::WriteOnce, |txn| {
+    retry_while_busy(&mut open(&address), Access::WriteOnce, |txn| {
         txn.number(&format!("DROP SCHEMA {schema} CASCADE"), &[])
     });
 }

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use zenzip_core::clock::Clock;
-use zenzip_core::engine::roster::Roster;
+use zenzip_core::engine::Declarations;
 use zenzip_core::engine::{Drive, Engine, Handle, Settings};
 use zenzip_core::error::Result;
-use zenzip_core::ledger::session::{Session, fresh_rng};
 use zenzip_core::os::Process;
 use zenzip_core::policy::Level;
+use zenzip_core::repository::session::{Session, fresh_rng};
 use zenzip_core::store::{Access, Address, Role, Store, Txn};
 use zenzip_core::time::Span;
 
@@ -50,11 +50,11 @@ fn a_panic_is_logged_as_critical_and_kept_for_health() {
         limits: [].into(),
         drive: Drive::Timer,
     };
-    let mut engine = Engine::new(session, settings, Roster::default(), Process::current());
+    let mut engine = Engine::new(session, settings, Declarations::default(), Process::current());
     engine.join().unwrap();
     let handle = Handle::spawn(engine).unwrap();
 
-    let (channel, mut logs) = (&handle.remote.hub.logs, Vec::new());
+    let (channel, mut logs) = (&handle.remote.dispatcher.logs, Vec::new());
     while channel.wait(None) {
         logs.extend(channel.take());
     }

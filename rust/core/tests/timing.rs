@@ -93,7 +93,7 @@ fn stored_definitions_that_make_no_sense_are_errors() {
 #[test]
 fn run_numbers_are_distinct_and_reversible() {
     let edges = [1, 2, 3, 1_000, 1 << 40, i64::MAX];
-    for id in edges.into_iter().flat_map(|job| edges.map(|seq| RunId { job, seq })) {
+    for id in edges.into_iter().flat_map(|schedule| edges.map(|seq| RunId { schedule, seq })) {
         assert_eq!(RunId::from_number(id.number()), Some(id));
     }
 }

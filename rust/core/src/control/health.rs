@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::{Control, Presence};
 use crate::error::Result;
-use crate::job::Job;
-use crate::ledger::find::{AILING, Find, ON_A_STREAK, STREAK};
-use crate::ledger::{Ledger, totals};
 use crate::policy::claim;
+use crate::repository::find::{Find, ON_A_STREAK, STREAK, STUCK};
+use crate::repository::{Batch, totals};
 use crate::run::RunId;
+use crate::schedule::Schedule;
 use crate::store::Lock;
 use crate::text::{counted, last_line, no_limit, quoted};
 use crate::time::{Span, Time};
@@ -55,27 +55,27 @@ impl Findings {
         }
     }
 
-    fn about(&mut self, kind: &'static str, job: &Job, detail: String) {
-        self.note(kind, Some(job.name()), detail);
+    fn about(&mut self, kind: &'static str, schedule: &Schedule, detail: String) {
+        self.note(kind, Some(schedule.name()), detail);
     }
 }
 
 impl Control {
     /// A tick or a run counts as overdue once it has waited `tolerance`.
     pub fn health(&self, tolerance: Span) -> Result<Vec<Problem>> {
-        self.read(|ledger| {
-            let (presence, mut findings) = (self.presence(ledger)?, Findings::default());
-            if presence.live.is_empty() {
+        self.read(|batch| {
+            let (presence, mut findings) = (self.presence(batch)?, Findings::default());
+            if presence.is_empty() {
                 findings.note(
                     "no_process",
                     None,
                     "no live process is running these schedules".into(),
                 );
             }
-            find_trouble(ledger, &presence, &mut findings)?;
-            find_overdue(ledger, &presence, ledger.cx.now - tolerance, &mut findings)?;
-            find_unlimited_groups(ledger, &presence, &mut findings)?;
-            for row in ledger.unreadable() {
+            find_trouble(batch, &presence, &mut findings)?;
+            find_overdue(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
+            find_unlimited_groups(batch, &presence, &mut findings)?;
+            for row in batch.unreadable() {
                 findings.note("unreadable", Some(&row.name), row.detail());
             }
             Ok(findings.problems)
@@ -83,35 +83,31 @@ impl Control {
     }
 }
 
-fn find_trouble(
-    ledger: &mut Ledger<'_>,
-    presence: &Presence,
-    findings: &mut Findings,
-) -> Result<()> {
-    ledger.load(Find::Flagged { flags: AILING | ON_A_STREAK, limit: EXAMINED }, Lock::None)?;
-    for entry in &ledger.entries {
-        let (job, state) = (&entry.job, &entry.job.state);
+fn find_trouble(batch: &mut Batch<'_>, presence: &Presence, findings: &mut Findings) -> Result<()> {
+    batch.load(Find::Flagged { flags: STUCK | ON_A_STREAK, limit: EXAMINED }, Lock::None)?;
+    for entry in &batch.entries {
+        let (schedule, state) = (&entry.schedule, &entry.schedule.state);
         for (seq, claim) in state.live.iter().filter_map(|run| Some((run.seq, run.claim?))) {
             let ignores_cancel =
-                claim.cancelled.is_some_and(|at| ledger.cx.now - at > CANCEL_WITHIN);
+                claim.cancelled.is_some_and(|at| batch.cx.now - at > CANCEL_WITHIN);
             if let Some(how) = claim.stuck().filter(|_| claim.timed_out.is_some() || ignores_cancel)
             {
                 findings.about(
                     "stuck",
-                    job,
-                    format!("has a stuck run, {}: {how}", RunId { job: job.id, seq }),
+                    schedule,
+                    format!("has a stuck run, {}: {how}", RunId { schedule: schedule.id, seq }),
                 );
             }
         }
         if state.failures >= STREAK
             && !state.paused
-            && (presence.serves(entry.route) || presence.live.is_empty())
+            && (presence.serves(entry.route) || presence.is_empty())
         {
             let error = last_line(state.last_error.as_deref().unwrap_or_default());
             let times = counted(state.failures, "time");
             findings.about(
                 "failing",
-                job,
+                schedule,
                 format!("has failed {times} in a row: {}", quoted(error)),
             );
         }
@@ -121,40 +117,41 @@ fn find_trouble(
 
 /// With live processes about, a schedule that none of them serves is dormant, not overdue.
 fn find_overdue(
-    ledger: &mut Ledger<'_>,
+    batch: &mut Batch<'_>,
     presence: &Presence,
     by: Time,
     findings: &mut Findings,
 ) -> Result<()> {
-    let (now, limit) = (ledger.cx.now, NAMED + 1);
+    let (now, limit) = (batch.cx.now, NAMED + 1);
     for route in presence
-        .registry
-        .routes()
+        .routes
+        .all()
         .into_iter()
-        .filter(|route| presence.serves(*route) || presence.live.is_empty())
+        .filter(|route| presence.serves(*route) || presence.is_empty())
     {
-        for position in ledger.load(Find::Due { route, by, limit }, Lock::None)? {
-            let job = &ledger.entries[position].job;
-            if let Some(plan) = job.next() {
+        for position in batch.load(Find::Due { route, by, limit }, Lock::None)? {
+            let schedule = &batch.entries[position].schedule;
+            if let Some(plan) = schedule.next() {
                 findings.about(
                     "overdue",
-                    job,
-                    format!("is overdue by {}", (now - plan.due()).rough()),
+                    schedule,
+                    format!("is overdue by {}", (now - plan.due()).brief()),
                 );
             }
         }
         // Waiting for a group is what groups are for; waiting for a thread is not.
-        for position in ledger.load(Find::Ready { route, group: "", by, limit }, Lock::None)? {
-            let job = &ledger.entries[position].job;
-            let fired = job.state.live.iter().map(|run| run.fired_at).min();
-            let could_start = claim::ready_at(job).max(fired).max(job.state.last_finished);
+        for position in batch.load(Find::Ready { route, group: "", by, limit }, Lock::None)? {
+            let schedule = &batch.entries[position].schedule;
+            let fired = schedule.state.live.iter().map(|run| run.fired_at).min();
+            let could_start =
+                claim::ready_at(schedule).max(fired).max(schedule.state.last_finished);
             if let Some(since) = could_start.filter(|since| *since <= by) {
                 findings.about(
                     "overdue",
-                    job,
+                    schedule,
                     format!(
                         "has a run overdue by {}, which no process has started",
-                        (now - since).rough()
+                        (now - since).brief()
                     ),
                 );
             }
@@ -164,12 +161,12 @@ fn find_overdue(
 }
 
 fn find_unlimited_groups(
-    ledger: &mut Ledger<'_>,
+    batch: &mut Batch<'_>,
     presence: &Presence,
     findings: &mut Findings,
 ) -> Result<()> {
-    for (group, route) in totals::groups(ledger.txn)? {
-        let has_limit = presence.servers(route).any(|it| it.about.limits.contains_key(&group));
+    for (group, route) in totals::groups(batch.txn)? {
+        let has_limit = presence.servers(route).any(|it| it.info.limits.contains_key(&group));
         if presence.serves(route) && !has_limit {
             findings.note("no_limit", None, no_limit(&group));
         }

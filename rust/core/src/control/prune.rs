@@ -2,76 +2,65 @@
 
 use std::sync::Arc;
 
-use super::{Control, Presence};
+use super::Control;
 use crate::error::Result;
-use crate::job::Job;
-use crate::ledger::find::Find;
-use crate::ledger::registry::{Registry, Route};
-use crate::ledger::{CHUNK, Ledger};
-use crate::policy::manage;
+use crate::policy::{manage, prune};
+use crate::repository::find::Find;
+use crate::repository::routes::Routes;
+use crate::repository::{Batch, CHUNK};
+use crate::schedule::Schedule;
 use crate::store::Lock;
-use crate::time::{Span, Time};
+use crate::time::Span;
 
 impl Control {
     /// Returns the names of those that were deleted.
     pub fn prune(&self, older_than: Span) -> Result<Vec<Arc<str>>> {
-        self.commit(|ledger| {
-            Registry::lock(ledger.txn)?;
-            let (mut presence, cutoff) = (self.presence(ledger)?, ledger.cx.now - older_than);
+        self.commit(|batch| {
+            Routes::lock(batch.txn)?;
+            let (mut presence, cutoff) = (self.presence(batch)?, batch.cx.now - older_than);
             let mut names = Vec::new();
-            for route in presence.registry.routes() {
-                if self
-                    .unserved_since(&presence, route, ledger.cx.now)
-                    .is_some_and(|since| since <= cutoff)
-                {
-                    let is_idle = |job: &Job| {
-                        job.claims()
-                            .all(|claim| presence.live.iter().all(|live| live.id != claim.worker))
+            for route in presence.routes.all() {
+                let since = presence.unserved_since(route, batch.cx.now);
+                if since.is_some_and(|since| since <= cutoff) {
+                    let goes = |it: &Schedule| {
+                        prune::is_abandoned(it, since, |id| presence.is_live(id), cutoff)
                     };
-                    delete(ledger, Find::OnRoute(route), is_idle, &mut names)?;
-                    presence.registry.vacate(route);
+                    delete(batch, Find::OnRoute(route), goes, &mut names)?;
+                    presence.routes.vacate(route);
                 }
             }
-            // A declared one-off that was deleted would fire again at the next start.
-            let is_spent = |job: &Job| job.definition.is_added() && manage::is_spent(job, cutoff);
-            delete(ledger, Find::Idle { since: cutoff }, is_spent, &mut names)?;
-            presence.registry.save(ledger.txn)?;
+            delete(
+                batch,
+                Find::Idle { since: cutoff },
+                |it| prune::is_spent(it, cutoff),
+                &mut names,
+            )?;
+            presence.routes.save(batch.txn)?;
             names.sort();
             Ok(names)
         })
     }
-
-    /// `None` while it is served, and for added schedules, which wait for their handler for ever.
-    fn unserved_since(&self, presence: &Presence, route: Route, now: Time) -> Option<Time> {
-        let left = presence.registry.last_left(route).filter(|_| !presence.serves(route))?;
-        let not_yet_struck_off = presence.registry.servers(route);
-        Some(
-            not_yet_struck_off
-                .map(|worker| worker.lease(&self.process).last_seen(presence.store_time, now))
-                .fold(left, Time::max),
-        )
-    }
 }
 
 fn delete(
-    ledger: &mut Ledger<'_>,
+    batch: &mut Batch<'_>,
     find: Find<'_>,
-    goes: impl Fn(&Job) -> bool,
+    goes: impl Fn(&Schedule) -> bool,
     names: &mut Vec<Arc<str>>,
 ) -> Result<()> {
-    for ids in find.ids(ledger.txn)?.chunks(CHUNK) {
-        ledger.load(Find::Ids(ids), Lock::Wait)?;
-        for job in ledger
+    for ids in find.ids(batch.txn)?.chunks(CHUNK) {
+        batch.load(Find::Ids(ids), Lock::Wait)?;
+        for schedule in batch
             .entries
             .iter_mut()
-            .map(|entry| &mut entry.job)
-            .filter(|job| !job.state.paused && goes(job))
+            .map(|entry| &mut entry.schedule)
+            .filter(|schedule| goes(schedule))
         {
-            names.extend(job.name.clone());
-            job.state.live.clear();
-            manage::remove(job);
+            names.extend(schedule.name.clone());
+            schedule.state.live.clear();
+            manage::remove(schedule);
         }
-        ledger.save(None)?;
+        batch.save(None)?;
     }
     Ok(())
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::{Control, Presence};
+use crate::counters::Counters;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
-use crate::job::Claim;
-use crate::ledger::Entry;
-use crate::ledger::find::{AILING, FAILING, Find};
-use crate::ledger::totals::{self, Counts};
+use crate::repository::Entry;
+use crate::repository::find::{FAILING, Find, STUCK};
+use crate::repository::totals::{self, Counts};
+use crate::schedule::Claim;
 use crate::store::Lock;
-use crate::tally::Tally;
 use crate::time::{Span, Time};
 
 #[derive(Debug, Clone)]
@@ -51,24 +51,24 @@ pub struct Summary {
     pub counts: Counts,
     pub dormant: i64,
     pub processes: usize,
-    pub tally: Tally,
+    pub counters: Counters,
 }
 
 impl Status {
-    fn new(Entry { job, route, .. }: &Entry, presence: &Presence) -> Status {
-        let state = &job.state;
-        let stuck = || job.claims().filter_map(Claim::stuck);
+    fn new(Entry { schedule, route, .. }: &Entry, presence: &Presence) -> Status {
+        let state = &schedule.state;
+        let stuck = || schedule.claims().filter_map(Claim::stuck);
         Status {
-            name: job.name.clone().unwrap_or_default(),
-            definition: job.definition.clone(),
-            args: job.args.clone(),
+            name: schedule.name.clone().unwrap_or_default(),
+            definition: schedule.definition.clone(),
+            args: schedule.args.clone(),
             active: presence.serves(*route),
             paused: state.paused,
-            next_fire: job.next().map(|plan| plan.due()),
-            pending: job.pending(),
-            running: job.running(),
+            next_fire: schedule.next().map(|plan| plan.due()),
+            pending: schedule.pending(),
+            running: schedule.running(),
             stuck: stuck().count(),
-            last_started: job.claims().map(|claim| claim.at).max().max(state.last_started),
+            last_started: schedule.claims().map(|claim| claim.at).max().max(state.last_started),
             last_finished: state.last_finished,
             last_success: state.last_success,
             last_duration: state.last_duration,
@@ -80,9 +80,9 @@ impl Status {
 
 impl Control {
     pub fn status(&self, name: &str) -> Result<Status> {
-        self.read(|ledger| {
-            let (position, presence) = (ledger.named(name, Lock::None)?, self.presence(ledger)?);
-            Ok(Status::new(&ledger.entries[position], &presence))
+        self.read(|batch| {
+            let (position, presence) = (batch.named(name, Lock::None)?, self.presence(batch)?);
+            Ok(Status::new(&batch.entries[position], &presence))
         })
     }
 
@@ -100,12 +100,12 @@ impl Control {
             .replace('%', "!%")
             .replace('_', "!_");
         let (pattern, before) = (format!("%{escaped}%"), format!("{}{}", page.prefix, char::MAX));
-        let flags = page.troubled.then_some(FAILING | AILING);
-        self.read(|ledger| {
-            let presence = self.presence(ledger)?;
+        let flags = page.troubled.then_some(FAILING | STUCK);
+        self.read(|batch| {
+            let presence = self.presence(batch)?;
             let (mut statuses, mut after) = (Vec::<Status>::new(), Arc::<str>::from(page.after));
             loop {
-                let limit = (page.limit - statuses.len()).min(crate::ledger::CHUNK);
+                let limit = (page.limit - statuses.len()).min(crate::repository::CHUNK);
                 let from = page.prefix.max(&after);
                 let find = Find::Page {
                     from,
@@ -115,9 +115,9 @@ impl Control {
                     flags,
                     limit,
                 };
-                let found = ledger.load(find, Lock::None)?.len();
-                statuses.extend(ledger.entries.iter().map(|entry| Status::new(entry, &presence)));
-                ledger.clear();
+                let found = batch.load(find, Lock::None)?.len();
+                statuses.extend(batch.entries.iter().map(|entry| Status::new(entry, &presence)));
+                batch.clear();
                 match statuses.last() {
                     Some(last) if found > 0 && statuses.len() < page.limit => {
                         after = last.name.clone()
@@ -130,29 +130,32 @@ impl Control {
 
     /// The coming fires: the stored one with its jitter, then ticks whose jitter is not yet drawn.
     pub fn upcoming(&self, name: &str, count: usize) -> Result<(Arc<Definition>, Vec<Time>)> {
-        self.read(|ledger| {
-            let position = ledger.named(name, Lock::None)?;
-            let job = &ledger.entries[position].job;
-            let end = job.definition.options.end.unwrap_or(Time::MAX);
-            let fires = job.next().into_iter().flat_map(|plan| {
-                let later = job.definition.timing.ticks_from(plan.tick).skip(1);
+        self.read(|batch| {
+            let position = batch.named(name, Lock::None)?;
+            let schedule = &batch.entries[position].schedule;
+            let end = schedule.definition.options.end.unwrap_or(Time::MAX);
+            let fires = schedule.next().into_iter().flat_map(|plan| {
+                let later = schedule.definition.timing.ticks_from(plan.tick).skip(1);
                 [plan.due()].into_iter().chain(later.take_while(|tick| *tick <= end))
             });
-            Ok((job.definition.clone(), fires.take(count).collect()))
+            Ok((schedule.definition.clone(), fires.take(count).collect()))
         })
     }
 
     pub fn summary(&self) -> Result<Summary> {
-        self.read(|ledger| {
-            let (presence, counts) = (self.presence(ledger)?, totals::counts(ledger.txn)?);
+        self.read(|batch| {
+            let (presence, counts) = (self.presence(batch)?, totals::counts(batch.txn)?);
             let mut dormant = counts.schedules;
-            for route in
-                presence.registry.routes().into_iter().filter(|route| presence.serves(*route))
-            {
-                dormant -= totals::on_route(ledger.txn, route, None)?;
+            for route in presence.routes.all().into_iter().filter(|route| presence.serves(*route)) {
+                dormant -= totals::on_route(batch.txn, route, None)?;
             }
-            let tally = totals::tally(ledger.txn)?;
-            Ok(Summary { counts, dormant: dormant.max(0), processes: presence.live.len(), tally })
+            let counters = totals::counters(batch.txn)?;
+            Ok(Summary {
+                counts,
+                dormant: dormant.max(0),
+                processes: presence.live().count(),
+                counters,
+            })
         })
     }
 }

@@ -2,10 +2,10 @@
 
 use super::Control;
 use crate::error::{Error, Result};
-use crate::ledger::find::Find;
-use crate::ledger::registry::Registry;
-use crate::ledger::{CHUNK, Ledger, backlog, history, totals};
 use crate::policy::settle;
+use crate::repository::find::Find;
+use crate::repository::routes::Routes;
+use crate::repository::{Batch, CHUNK, backlog, history, totals};
 use crate::store::Lock;
 use crate::text::counted;
 
@@ -16,36 +16,33 @@ impl Control {
         target.read(refuse_unless_empty)?;
         // A write transaction keeps a SQLite source still. Nothing in it is changed.
         self.write(|source| {
-            Registry::lock(source.txn)?;
+            Routes::lock(source.txn)?;
             let presence = self.presence(source)?;
-            if !presence.live.is_empty() {
-                let running = counted(presence.live.len() as u64, "live worker");
+            if !presence.is_empty() {
+                let running = counted(presence.live().count() as u64, "live worker");
                 return Err(Error::Unusable(format!(
                     "the store to copy has {running}; stop every process first"
                 )));
             }
             target.commit(|target| {
-                let mut registry = Registry::lock(target.txn)?;
+                let mut routes = Routes::lock(target.txn)?;
                 refuse_unless_empty(target)?;
                 history::copy(source.txn, target.txn)?;
                 backlog::copy(source.txn, target.txn)?;
-                totals::add(target.txn, &totals::tally(source.txn)?, 0)?;
-                registry.adopt(&presence.registry);
-                for worker in &presence.registry.workers {
-                    registry.withdraw(
-                        worker.id,
-                        worker.lease(&self.process).last_seen(presence.store_time, source.cx.now),
-                    );
+                totals::add(target.txn, &totals::counters(source.txn)?, 0)?;
+                routes.adopt(&presence.routes);
+                for (lease, worker) in &presence.workers {
+                    routes.withdraw(worker.id, lease.last_seen(presence.store_time, source.cx.now));
                 }
-                registry.save(target.txn)?;
+                routes.save(target.txn)?;
                 target.txn.use_ids_up_to(source.txn.use_ids_up_to(0)?)?;
-                copy_jobs(source, target)
+                copy_schedules(source, target)
             })
         })
     }
 }
 
-fn refuse_unless_empty(target: &mut Ledger<'_>) -> Result<()> {
+fn refuse_unless_empty(target: &mut Batch<'_>) -> Result<()> {
     match (Find::After { id: 0, limit: 1 }).ids(target.txn)?.len() {
         0 => Ok(()),
         _ => Err(Error::Unusable(
@@ -54,21 +51,21 @@ fn refuse_unless_empty(target: &mut Ledger<'_>) -> Result<()> {
     }
 }
 
-fn copy_jobs(source: &mut Ledger<'_>, target: &mut Ledger<'_>) -> Result<usize> {
+fn copy_schedules(source: &mut Batch<'_>, target: &mut Batch<'_>) -> Result<usize> {
     let (mut copied, mut id) = (0, 0);
     loop {
         source.load(Find::After { id, limit: CHUNK }, Lock::None)?;
         if let Some(row) = source.unreadable().first() {
-            return Err(Error::Unusable(row.complaint()));
+            return Err(Error::Unusable(row.message()));
         }
         if source.entries.is_empty() {
             return Ok(copied);
         }
         for mut entry in source.entries.drain(..) {
-            (copied, id) = (copied + usize::from(entry.job.name.is_some()), entry.job.id);
+            (copied, id) = (copied + usize::from(entry.schedule.name.is_some()), entry.schedule.id);
             // No worker is copied, so nobody could recover these later.
-            settle::reap(&mut entry.job, |_| true, &mut target.cx);
-            target.insert(entry.job, entry.route);
+            settle::reap(&mut entry.schedule, |_| true, &mut target.cx);
+            target.insert(entry.schedule, entry.route);
         }
         source.clear();
         target.save(None)?;

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use strum::{IntoStaticStr, VariantArray};
 
-use super::calendar::Period;
-use super::value::{Value, unknown};
-use super::{Catchup, Definition, Definitions, FOREVER, Isolation, Options, Overlap};
+use super::options::MOST_AT_ONCE;
+use super::period::Period;
+use super::value::{Given, Value, check_name};
+use super::{Catchup, Definition, Definitions, FOREVER, Options, Overlap};
 use crate::error::{Checked, Error, Result};
 use crate::text::quoted;
 use crate::time::Span;
@@ -15,18 +17,10 @@ use crate::timing::jitter::JitterMode;
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, checked_interval};
 
-#[rustfmt::skip]
-const OPTIONS: [&str; 22] = [
-    "cron", "every", "once", "at", "timezone", "interval_from", "overlap", "concurrency", "catchup",
-    "grace", "jitter", "jitter_mode", "timeout", "retries", "backoff", "max_backoff", "recoveries",
-    "start", "end", "args", "group", "isolation",
-];
-const LONGEST_NAME: usize = 200;
-pub const LARGEST_ARGS: usize = 64 * 1024;
-const MOST: u32 = 1_000_000_000;
-const MOST_AT_ONCE: u32 = 10_000;
+/// The options that are read here. [`Options`] has the rest.
+const OWN_OPTIONS: [&str; 7] = ["cron", "every", "once", "at", "timezone", "interval_from", "args"];
 
-/// The ways in, which differ only in their defaults.
+/// The ways to declare a schedule. They differ only in their defaults.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
     Schedule,
@@ -35,35 +29,19 @@ pub enum Flavor {
     Added,
 }
 
+#[derive(Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
+enum IntervalFrom {
+    Fire,
+    Finish,
+}
+
 #[derive(Debug, Clone)]
 pub struct Declaration {
     pub name: Arc<str>,
     pub definition: Arc<Definition>,
     /// A JSON object, or `None` for an empty one.
     pub args: Option<Arc<str>>,
-}
-
-/// Options by name, as they were given.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Given(pub Vec<(String, Value)>);
-
-impl Given {
-    fn get(&self, key: &str) -> Option<&Value> {
-        self.0
-            .iter()
-            .find(|(given, value)| given == key && *value != Value::Nothing)
-            .map(|(_, value)| value)
-    }
-
-    fn read<T>(&self, key: &str, read: impl FnOnce(&Value) -> Checked<T>) -> Checked<Option<T>> {
-        let value = self.get(key);
-        value.map(|value| read(value).map_err(|cause| value.refused(key, &cause))).transpose()
-    }
-
-    /// Refuses `key` if it was given although `applies` is false.
-    fn only_if(&self, key: &str, applies: bool, cause: &str) -> Checked<()> {
-        self.read(key, |_| if applies { Ok(()) } else { Err(cause.into()) }).map(drop)
-    }
 }
 
 /// Checks declarations, and remembers enough to make many similar ones cheap.
@@ -98,19 +76,11 @@ impl Declarer {
     }
 
     fn definition(&mut self, given: &Given, flavor: Flavor) -> Checked<Definition> {
-        for (position, (key, value)) in given.0.iter().enumerate() {
-            if !(OPTIONS.contains(&key.as_str()) || flavor == Flavor::Added && key == "handler") {
-                return Err(unknown("option", key, &OPTIONS));
-            }
-            let repeats =
-                |(earlier, other): &(String, Value)| earlier == key && *other != Value::Nothing;
-            if *value != Value::Nothing && given.0[..position].iter().any(repeats) {
-                return Err(format!("{key} is given twice; keep one"));
-            }
-        }
+        let is_known = |name: &&str| *name != "handler" || flavor == Flavor::Added;
+        given.check_names(OWN_OPTIONS.iter().chain(Options::NAMES).copied().filter(is_known))?;
         let zone = given.read("timezone", Value::zone)?.unwrap_or(self.zone);
         let timing = Timing { rule: self.rule(given, flavor)?, zone };
-        let options = options(given, defaults(flavor, &timing.rule))?;
+        let options = defaults(flavor, &timing.rule).with(given)?;
         if flavor == Flavor::Added && options.handler.is_none() {
             return Err("it needs handler, the name that was given to app.handler".into());
         }
@@ -147,11 +117,8 @@ impl Declarer {
                 Some(self.cron(&at.map_or_else(|| period.to_cron(None), Ok)?)?)
             }
             None => {
-                let from_finish = given
-                    .read("interval_from", |from| {
-                        from.choice(&[("fire", false), ("finish", true)])
-                    })?
-                    .unwrap_or(flavor == Flavor::ModuleJob);
+                let from_finish = (given.read("interval_from", Value::choice::<IntervalFrom>)?)
+                    .map_or(flavor == Flavor::ModuleJob, |from| from == IntervalFrom::Finish);
                 given.read("every", interval)?.map(if from_finish {
                     Rule::AfterFinish
                 } else {
@@ -182,18 +149,6 @@ impl Declarer {
     }
 }
 
-pub fn check_name(name: &str) -> Checked<()> {
-    if name.trim().is_empty() {
-        Err("a name cannot be empty".into())
-    } else if name.chars().nth(LONGEST_NAME).is_some() {
-        Err(format!("a name is {LONGEST_NAME} characters at most"))
-    } else if name.chars().any(char::is_control) {
-        Err("a name cannot hold control characters".into())
-    } else {
-        Ok(())
-    }
-}
-
 fn interval(every: &Value) -> Checked<Span> {
     let span = every.signed_span().map_err(|cause| match every.text() {
         Ok(text) if Cron::parse(text).is_ok() => format!("use cron={}", quoted(text)),
@@ -202,18 +157,10 @@ fn interval(every: &Value) -> Checked<Span> {
     checked_interval(span)
 }
 
-fn name(value: &Value) -> Checked<Box<str>> {
-    let text = value.text()?;
-    check_name(text).map(|()| text.into())
-}
-
 fn args(value: &Value) -> Checked<Option<Arc<str>>> {
     match value {
-        Value::Json(Ok(json)) if json.len() > LARGEST_ARGS => {
-            Err("args are too large, 64 KiB of JSON at most; pass a key to look the rest up".into())
-        }
         Value::Json(Ok(json)) => Ok((json != "{}").then(|| json.as_str().into())),
-        Value::Json(Err(cause)) => Err(cause.clone()),
+        Value::Json(Err(cause)) => Err(format!("args must be {cause}")),
         _ => Err("args must be a JSON object, such as {'customer': 42}".into()),
     }
 }
@@ -232,38 +179,6 @@ fn defaults(flavor: Flavor, rule: &Rule) -> Options {
         }
         Flavor::Schedule | Flavor::Added => options,
     }
-}
-
-fn options(given: &Given, base: Options) -> Checked<Options> {
-    let overlaps = [("skip", Overlap::Skip), ("queue", Overlap::Queue), ("allow", Overlap::Allow)];
-    let catchups = [("skip", Catchup::Skip), ("run_once", Catchup::RunOnce), ("all", Catchup::All)];
-    let modes = [("delay", JitterMode::Delay), ("around", JitterMode::Around)];
-    let isolations = [("thread", Isolation::Thread), ("process", Isolation::Process)];
-    let retries = |value: &Value| match value {
-        Value::Number(f64::INFINITY) => Ok(FOREVER),
-        _ => value.whole(0, MOST).map_err(|cause| cause + ", or math.inf"),
-    };
-    let backoff = given.read("backoff", Value::span)?.unwrap_or(base.backoff);
-    Ok(Options {
-        handler: given.read("handler", name)?,
-        overlap: given.read("overlap", |v| v.choice(&overlaps))?.unwrap_or(base.overlap),
-        concurrency: given
-            .read("concurrency", |v| v.whole(1, MOST_AT_ONCE))?
-            .unwrap_or(base.concurrency),
-        catchup: given.read("catchup", |v| v.choice(&catchups))?.unwrap_or(base.catchup),
-        grace: given.read("grace", Value::span)?,
-        jitter: given.read("jitter", Value::span)?.unwrap_or(base.jitter),
-        jitter_mode: given.read("jitter_mode", |v| v.choice(&modes))?.unwrap_or(base.jitter_mode),
-        timeout: given.read("timeout", Value::positive_span)?,
-        retries: given.read("retries", retries)?.unwrap_or(base.retries),
-        backoff,
-        max_backoff: given.read("max_backoff", Value::span)?.unwrap_or(base.max_backoff),
-        recoveries: given.read("recoveries", |v| v.whole(0, MOST))?.unwrap_or(base.recoveries),
-        start: given.read("start", Value::instant)?,
-        end: given.read("end", Value::instant)?,
-        group: given.read("group", name)?,
-        isolation: given.read("isolation", |v| v.choice(&isolations))?.unwrap_or(base.isolation),
-    })
 }
 
 /// Refuses options that are each valid, but not side by side.

@@ -1,7 +1,8 @@
 //! What a schedule is. Schedules, module jobs, time events and added schedules are all this.
 
-mod calendar;
 mod declare;
+mod options;
+mod period;
 mod value;
 
 use std::sync::Arc;
@@ -9,91 +10,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-pub use self::declare::{Declaration, Declarer, Flavor, Given, LARGEST_ARGS, check_name};
-pub use self::value::Value;
+pub use self::declare::{Declaration, Declarer, Flavor};
+pub use self::options::{Catchup, FOREVER, Isolation, Options, Overlap};
+pub use self::value::{Given, LARGEST_JSON, Value, check_name};
 use crate::error::Checked;
-use crate::time::{Span, Time};
-use crate::timing::jitter::JitterMode;
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing};
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Overlap {
-    #[default]
-    Skip,
-    Queue,
-    Allow,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Catchup {
-    #[default]
-    Skip,
-    RunOnce,
-    All,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Isolation {
-    #[default]
-    Thread,
-    Process,
-}
-
-/// `retries=math.inf`.
-pub const FOREVER: u32 = u32::MAX;
-
-/// Declares each option once: its type, its default, and that a default is not stored.
-/// The defaults are therefore part of the store format.
-macro_rules! options {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr,)*) => {
-        #[derive(Debug, Clone, PartialEq, Deserialize)]
-        #[serde(default)]
-        pub struct Options {
-            $($(#[$doc])* pub $name: $type,)*
-        }
-
-        impl Default for Options {
-            fn default() -> Options {
-                Options { $($name: $default,)* }
-            }
-        }
-
-        impl Serialize for Options {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                use serde::ser::SerializeMap;
-                let (mut map, default) = (serializer.serialize_map(None)?, Options::default());
-                $(if self.$name != default.$name {
-                    map.serialize_entry(stringify!($name), &self.$name)?;
-                })*
-                map.end()
-            }
-        }
-    };
-}
-
-options! {
-    /// The name given to `app.handler`. A declared schedule has none: it is its own handler.
-    handler: Option<Box<str>> = None,
-    overlap: Overlap = Overlap::Skip,
-    concurrency: u32 = 8,
-    catchup: Catchup = Catchup::Skip,
-    grace: Option<Span> = None,
-    jitter: Span = Span::ZERO,
-    jitter_mode: JitterMode = JitterMode::Delay,
-    timeout: Option<Span> = None,
-    retries: u32 = 0,
-    backoff: Span = Span::MINUTE,
-    max_backoff: Span = Span::HOUR,
-    recoveries: u32 = 3,
-    start: Option<Time> = None,
-    end: Option<Time> = None,
-    group: Option<Box<str>> = None,
-    isolation: Isolation = Isolation::Thread,
-}
 
 #[derive(Debug)]
 pub struct Definition {

@@ -1,11 +1,16 @@
-//! An option's value as the user gave it, and its reading as each type.
+//! Options as the user gave them, and how each type is read from them.
 
 use std::fmt;
+
+use strum::VariantArray;
 
 use crate::error::Checked;
 use crate::text::{nearest, quoted};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
+
+/// The limit for args and results, in bytes.
+pub const LARGEST_JSON: usize = 64 * 1024;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
@@ -18,7 +23,7 @@ pub enum Value {
     /// A date and time with no zone, as it prints.
     Naive(String),
     Map(Vec<(String, Value)>),
-    /// `args` in JSON, or why they are not JSON.
+    /// `args` in JSON, or what they must be instead.
     Json(Checked<String>),
     /// Anything else, as it prints.
     Other(String),
@@ -78,25 +83,91 @@ impl Value {
         }
     }
 
-    /// One of some words, in any letter case and with or without separators.
-    pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Checked<T> {
+    pub fn name(&self) -> Checked<Box<str>> {
+        let text = self.text()?;
+        check_name(text).map(|()| text.into())
+    }
+
+    /// A variant by its name, in any letter case and with or without separators.
+    pub fn choice<T: Copy + VariantArray + Into<&'static str>>(&self) -> Checked<T> {
         let letters = |text: &str| text.to_lowercase().replace(['_', '-', ' '], "");
-        let typed = self.text().unwrap_or_default();
-        let found = (choices.iter().find(|(word, _)| *word == typed))
-            .or_else(|| choices.iter().find(|(word, _)| letters(word) == letters(typed)));
-        found.map(|(_, value)| *value).ok_or_else(|| {
-            let words: Vec<_> = choices.iter().map(|(word, _)| quoted(word)).collect();
+        let (typed, choices) = (self.text().unwrap_or_default(), || T::VARIANTS.iter().copied());
+        let found = (choices().find(|choice| (*choice).into() == typed))
+            .or_else(|| choices().find(|choice| letters((*choice).into()) == letters(typed)));
+        found.ok_or_else(|| {
+            let words = Vec::from_iter(choices().map(|choice| quoted(choice.into())));
             format!("use one of {}", words.join(", "))
         })
     }
 
-    /// The complaint `cause`, with the name and value that it is about.
+    /// The message that refuses this value for the option `name`.
     pub fn refused(&self, name: &str, cause: &str) -> String {
         format!("{name}={self} cannot be used: {cause}")
     }
 }
 
-/// The complaint about a name that is not among `known`.
+/// Options by name, as they were given.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Given(pub Vec<(String, Value)>);
+
+impl Given {
+    pub fn get(&self, key: &str) -> Option<&Value> {
+        self.0
+            .iter()
+            .find(|(given, value)| given == key && *value != Value::Nothing)
+            .map(|(_, value)| value)
+    }
+
+    pub fn read<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value) -> Checked<T>,
+    ) -> Checked<Option<T>> {
+        let value = self.get(key);
+        value.map(|value| read(value).map_err(|cause| value.refused(key, &cause))).transpose()
+    }
+
+    /// Reads a setting that cannot be left out.
+    pub fn require<T>(&self, key: &str, read: impl FnOnce(&Value) -> Checked<T>) -> Checked<T> {
+        let value = self.get(key).unwrap_or(&Value::Nothing);
+        read(value).map_err(|cause| value.refused(key, &cause))
+    }
+
+    /// Refuses a name that is not `known`, or that was given twice.
+    pub fn check_names<'a>(&self, known: impl Iterator<Item = &'a str> + Clone) -> Checked<()> {
+        for (position, (key, value)) in self.0.iter().enumerate() {
+            if !known.clone().any(|name| name == key) {
+                return Err(unknown("option", key, &Vec::from_iter(known)));
+            }
+            let repeats =
+                |(earlier, other): &(String, Value)| earlier == key && *other != Value::Nothing;
+            if *value != Value::Nothing && self.0[..position].iter().any(repeats) {
+                return Err(format!("{key} is given twice; keep one"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses `key` if it was given although `applies` is false.
+    pub fn only_if(&self, key: &str, applies: bool, cause: &str) -> Checked<()> {
+        self.read(key, |_| if applies { Ok(()) } else { Err(cause.into()) }).map(drop)
+    }
+}
+
+pub fn check_name(name: &str) -> Checked<()> {
+    const LONGEST_NAME: usize = 200;
+    if name.trim().is_empty() {
+        Err("a name cannot be empty".into())
+    } else if name.chars().nth(LONGEST_NAME).is_some() {
+        Err(format!("a name is {LONGEST_NAME} characters at most"))
+    } else if name.chars().any(char::is_control) {
+        Err("a name cannot hold control characters".into())
+    } else {
+        Ok(())
+    }
+}
+
+/// The message for a name that is not among `known`.
 pub fn unknown(what: &str, typed: &str, known: &[&str]) -> String {
     match nearest(typed, known.iter().copied()) {
         Some(word) => format!("unknown {what} {}; did you mean '{word}'?", quoted(typed)),

@@ -1,217 +1,228 @@
-//! This process among the others: joining, keeping its lease, taking over from the dead, leaving.
+//! This worker among the others: registering, renewing its lease, evicting the dead, and leaving.
 
-use super::attempt::Reason;
-use super::{Engine, Phase};
+use std::sync::Arc;
+
+use super::{Drive, Remote, Settings};
 use crate::error::Result;
-use crate::job::WorkerId;
-use crate::ledger::find::Find;
-use crate::ledger::registry::{self, Registry};
-use crate::ledger::{CHUNK, Ledger};
-use crate::policy::lease::Calm;
+use crate::os::Process;
+use crate::policy::abort::Reason;
+use crate::policy::lease::{Lease, Uptime};
 use crate::policy::{Level, settle};
+use crate::repository::find::Find;
+use crate::repository::routes::Routes;
+use crate::repository::session::Session;
+use crate::repository::{Batch, CHUNK, workers};
 use crate::store::{Access, Lock};
 use crate::text::quoted;
-use crate::time::{Span, Time};
+use crate::time::Time;
+use crate::worker::{Worker, WorkerId, WorkerInfo};
 
-/// Times here are by the steady clock.
-#[derive(Debug, Default)]
 pub struct Membership {
-    pub enrolled: bool,
-    has_published: bool,
-    renewed_at: Time,
-    must_renew: bool,
-    calm_since: Time,
+    remote: Remote,
+    settings: Arc<Settings>,
+    info: WorkerInfo,
+    is_registered: bool,
+    /// When it first registered, by the schedules' clock.
+    joined_at: Option<Time>,
+    has_withdrawn: bool,
+    /// By the steady clock.
+    renew_at: Time,
+    /// When it joined or last stalled, by the steady clock.
+    up_since: Time,
     has_stalled: bool,
-    seen_mail: i64,
+    seen_cancellations: i64,
 }
 
 impl Membership {
-    pub fn note_stall(&mut self, at: Time) {
-        (self.calm_since, self.has_stalled, self.must_renew) = (at, true, true);
-    }
-}
-
-impl Engine {
-    /// Stores the roster and takes out a lease, all or nothing.
-    pub(super) fn enrol(&mut self) -> Result<()> {
-        // If a declaration is on its way to the store, it must be waited for, but not here.
-        let Ok(roster) = self.roster.try_lock() else { return Ok(()) };
-        let (asked, first) = (self.hub.clock.steady(), !self.membership.has_published);
-        self.session.aligned(Access::Write, |ledger| {
-            if first {
-                self.finder.running_since = ledger.cx.now;
-            }
-            roster.publish(ledger, self.worker, first)?;
-            registry::enrol(ledger.txn, self.worker, &self.about)
-        })?;
-        drop(roster);
-        self.note_renewal(asked);
-        let membership = &mut self.membership;
-        (membership.enrolled, membership.has_published) = (true, true);
-        (membership.seen_mail, self.is_stale) = (0, true);
-        if first {
-            membership.calm_since = self.hub.clock.steady();
-        }
-        Ok(())
-    }
-
-    pub(super) fn keep_lease(&mut self) -> Result<()> {
-        let (asked, lease) = (self.hub.clock.steady(), self.settings.lease);
-        let membership = &self.membership;
-        if membership.enrolled
-            && (membership.must_renew || asked - membership.renewed_at >= lease / 3)
-        {
-            if self
-                .session
-                .store
-                .with(Access::WriteOnce, |txn| registry::renew(txn, self.worker, lease))?
-            {
-                self.note_renewal(asked);
-            } else {
-                self.was_struck_off();
-            }
-        }
-        if !self.membership.enrolled && self.phase == Phase::Running {
-            self.enrol()
-        } else {
-            Ok(())
-        }
-    }
-
-    fn note_renewal(&mut self, asked: Time) {
-        (self.membership.renewed_at, self.membership.must_renew) = (asked, false);
-        // Only a server lets others take this process's runs while it cannot ask.
-        self.hub.held().lease_ends =
-            self.session.store.is_remote().then(|| asked + self.settings.lease);
-    }
-
-    pub(super) fn was_struck_off(&mut self) {
-        if std::mem::take(&mut self.membership.enrolled) {
-            self.hub.log(
-                Level::Warning,
-                "this process lost its lease, and any runs that it held".into(),
-            );
-            let held = self.hub.held();
-            held.abort_all(&self.hub, Reason::LeaseLost);
-            self.disowned.extend(held.iter().map(|attempt| (attempt.key(), attempt.id)));
-        }
-    }
-
-    /// Aborts the runs that were cancelled from any process.
-    pub(super) fn read_mail(&mut self) -> Result<()> {
-        let mail = self
-            .outlook
-            .workers
-            .iter()
-            .find(|worker| worker.id == self.worker)
-            .map(|worker| worker.mail);
-        match mail {
-            None => self.was_struck_off(),
-            Some(mail) if mail != self.membership.seen_mail => {
-                let held = Vec::from_iter(self.hub.held().iter().cloned());
-                let ids = Vec::from_iter(held.iter().map(|attempt| attempt.id.job));
-                self.session.with(Access::Read, |ledger| {
-                    ledger.load(Find::Ids(&ids), Lock::None)?;
-                    for attempt in &held {
-                        let job =
-                            ledger.position(attempt.id.job).map(|at| &mut ledger.entries[at].job);
-                        let claim =
-                            job.and_then(|job| settle::own_claim(job, self.worker, attempt.token));
-                        if claim.is_some_and(|claim| claim.cancelled.is_some()) {
-                            self.hub.abort(attempt, Reason::Cancelled);
-                        }
-                    }
-                    Ok(())
-                })?;
-                self.membership.seen_mail = mail;
-            }
-            Some(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Strikes off the workers that are gone, and re-runs what they held.
-    pub(super) fn reap(&mut self) -> Result<()> {
-        let (me, observer) = (self.worker, &self.about.process);
-        let calm = Calm {
-            length: self.hub.clock.steady() - self.membership.calm_since,
-            follows_stall: self.membership.has_stalled,
+    pub fn new(remote: Remote, settings: Arc<Settings>, process: Process) -> Membership {
+        let info = WorkerInfo {
+            process,
+            started_at: remote.dispatcher.clock.now(),
+            lease: settings.lease,
+            threads: settings.threads as u32,
+            timer: settings.drive == Drive::Timer,
+            limits: settings.limits.clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
         };
-        let now = self.hub.clock.store_time();
-        let suspects = self.outlook.workers.iter().filter(|worker| worker.id != me);
-        let suspects =
-            Vec::from_iter(suspects.filter(|worker| worker.lease(observer).is_forfeit(now, calm)));
-        if suspects.is_empty() {
+        Membership {
+            remote,
+            settings,
+            info,
+            is_registered: false,
+            joined_at: None,
+            has_withdrawn: false,
+            renew_at: Time::MIN,
+            up_since: Time::MIN,
+            has_stalled: false,
+            seen_cancellations: 0,
+        }
+    }
+
+    fn steady(&self) -> Time {
+        self.remote.dispatcher.clock.steady()
+    }
+
+    pub fn note_stall(&mut self) {
+        (self.up_since, self.has_stalled, self.renew_at) = (self.steady(), true, Time::MIN);
+    }
+
+    /// Stores the declarations and takes out a lease, unless it has one. If it did so, it returns
+    /// when this worker first joined.
+    pub fn register(&mut self, session: &mut Session) -> Result<Option<Time>> {
+        if self.is_registered {
+            return Ok(None);
+        }
+        // Another thread may be storing a declaration. The next turn tries again.
+        let Ok(declarations) = self.remote.declarations.try_lock() else { return Ok(None) };
+        let (asked, is_first) = (self.steady(), self.joined_at.is_none());
+        let now = session.aligned(Access::Write, |batch| {
+            declarations.publish(batch, self.remote.worker, is_first)?;
+            workers::register(batch.txn, self.remote.worker, &self.info).map(|()| batch.cx.now)
+        })?;
+        drop(declarations);
+        self.note_renewal(session, asked);
+        (self.is_registered, self.seen_cancellations) = (true, 0);
+        if is_first {
+            (self.joined_at, self.up_since) = (Some(now), self.steady());
+        }
+        Ok(self.joined_at)
+    }
+
+    /// Renews the lease if that is due. Returns false if this worker has been evicted.
+    pub fn renew(&mut self, session: &mut Session) -> Result<bool> {
+        let (asked, worker, lease) = (self.steady(), self.remote.worker, self.settings.lease);
+        if !self.is_registered || asked < self.renew_at {
+            return Ok(true);
+        }
+        let renewed =
+            session.store.with(Access::WriteOnce, |txn| workers::renew(txn, worker, lease))?;
+        if renewed {
+            self.note_renewal(session, asked);
+        }
+        Ok(renewed)
+    }
+
+    fn note_renewal(&mut self, session: &Session, asked: Time) {
+        let lease = self.settings.lease;
+        self.renew_at = asked + lease / 3;
+        // While a file is out of reach, it is for every process, so nobody can take these runs.
+        self.remote.dispatcher.active().lease_ends =
+            session.store.is_remote().then(|| asked + lease);
+    }
+
+    /// Returns whether this is news.
+    pub fn note_eviction(&mut self) -> bool {
+        let was_registered = std::mem::take(&mut self.is_registered);
+        if was_registered {
+            let message = "this process lost its lease, and any runs that it held";
+            self.remote.dispatcher.log(Level::Warning, message.into());
+        }
+        was_registered
+    }
+
+    /// Aborts this worker's attempts that were cancelled from any process.
+    pub fn abort_cancelled(&mut self, session: &mut Session, own: &Worker) -> Result<()> {
+        if own.cancellations == self.seen_cancellations {
             return Ok(());
         }
-        self.is_stale = true;
-        let gone = self.session.with(Access::Write, |ledger| {
-            let mut registry = Registry::lock(ledger.txn)?;
+        let dispatcher = &self.remote.dispatcher;
+        let attempts = Vec::from_iter(dispatcher.active().iter().cloned());
+        let ids = Vec::from_iter(attempts.iter().map(|attempt| attempt.id.schedule));
+        session.with(Access::Read, |batch| {
+            batch.load(Find::Ids(&ids), Lock::None)?;
+            for attempt in &attempts {
+                let position = batch.position(attempt.id.schedule);
+                let schedule = position.map(|at| &mut batch.entries[at].schedule);
+                let claim = schedule.and_then(|it| settle::own_claim(it, own.id, attempt.token));
+                if claim.is_some_and(|claim| claim.cancelled.is_some()) {
+                    dispatcher.abort(attempt, Reason::Cancelled);
+                }
+            }
+            Ok(())
+        })?;
+        self.seen_cancellations = own.cancellations;
+        Ok(())
+    }
+
+    /// Evicts the workers that are gone, and recovers their runs. Returns whether any seemed gone.
+    pub fn evict_dead(&self, session: &mut Session, known: &[Worker]) -> Result<bool> {
+        let (dispatcher, observer) = (&self.remote.dispatcher, &self.info.process);
+        let uptime =
+            Uptime { length: self.steady() - self.up_since, follows_stall: self.has_stalled };
+        let now = dispatcher.clock.store_time();
+        let others = known.iter().filter(|worker| worker.id != self.remote.worker);
+        let suspects =
+            Vec::from_iter(others.filter(|it| Lease::of(it, observer).may_be_taken(now, uptime)));
+        if suspects.is_empty() {
+            return Ok(false);
+        }
+        let gone = session.with(Access::Write, |batch| {
+            let mut routes = Routes::lock(batch.txn)?;
             let mut gone = Vec::new();
             for suspect in suspects {
-                // It may have renewed, or been struck off, since the last look.
-                let Some(until) = registry::hold(ledger.txn, suspect.id, Lock::Wait)? else {
+                // It may have renewed, or been evicted, since the last look.
+                let Some(until) = workers::lease_until(batch.txn, suspect.id, Lock::Wait)? else {
                     continue;
                 };
-                let lease = crate::policy::lease::Lease { until, ..suspect.lease(observer) };
-                let now = registry::store_time(ledger.txn)?;
-                if lease.is_forfeit(now, calm) {
-                    registry.withdraw(suspect.id, lease.last_seen(now, ledger.cx.now));
-                    registry::strike_off(ledger.txn, suspect.id)?;
+                let lease = Lease { until, ..Lease::of(suspect, observer) };
+                let now = workers::store_time(batch.txn)?;
+                if lease.may_be_taken(now, uptime) {
+                    routes.withdraw(suspect.id, lease.last_seen(now, batch.cx.now));
+                    workers::evict(batch.txn, suspect.id)?;
                     gone.push(suspect);
                 }
             }
             recover(
-                ledger,
+                batch,
                 &Vec::from_iter(gone.iter().map(|worker| worker.id)),
                 self.settings.history,
             )?;
-            registry.save(ledger.txn).map(|()| gone)
+            routes.save(batch.txn).map(|()| gone)
         })?;
-        for process in gone.iter().map(|worker| &worker.about.process) {
-            self.hub.log(
-                Level::Info,
-                format!("process {} on {} is gone", process.pid, quoted(&process.host)),
-            );
+        for process in gone.iter().map(|worker| &worker.info.process) {
+            let message = format!("process {} on {} is gone", process.pid, quoted(&process.host));
+            dispatcher.log(Level::Info, message);
+        }
+        Ok(true)
+    }
+
+    /// Stops serving schedules, but keeps the lease for the handlers that are still at work.
+    pub fn withdraw(&mut self, session: &mut Session) -> Result<()> {
+        if !self.has_withdrawn {
+            session.with(Access::Write, |batch| self.give_up_routes(batch))?;
+            self.has_withdrawn = true;
         }
         Ok(())
     }
 
-    /// Gives up this process's schedules and, `for_good`, its lease.
-    pub(super) fn leave(&mut self, for_good: bool) -> Result<()> {
-        self.session.with(Access::Write, |ledger| {
-            let mut registry = Registry::lock(ledger.txn)?;
-            registry.withdraw(self.worker, ledger.cx.now);
-            if for_good {
-                registry::strike_off(ledger.txn, self.worker)?;
-            }
-            registry.save(ledger.txn)
+    pub fn leave(&self, session: &mut Session) -> Result<()> {
+        session.with(Access::Write, |batch| {
+            self.give_up_routes(batch)?;
+            workers::evict(batch.txn, self.remote.worker)
         })
     }
 
-    /// How long a silence of this thread, or of the store, counts as a stall.
-    pub(super) fn stall_threshold(&self) -> Span {
-        (self.settings.lease / 3).min(Span::SECOND)
+    fn give_up_routes(&self, batch: &mut Batch<'_>) -> Result<()> {
+        let mut routes = Routes::lock(batch.txn)?;
+        routes.withdraw(self.remote.worker, batch.cx.now);
+        routes.save(batch.txn)
     }
 }
 
-fn recover(ledger: &mut Ledger<'_>, gone: &[WorkerId], history: u32) -> Result<()> {
-    let running = if gone.is_empty() { Vec::new() } else { Find::Running.ids(ledger.txn)? };
+fn recover(batch: &mut Batch<'_>, gone: &[WorkerId], history: u32) -> Result<()> {
+    let running = if gone.is_empty() { Vec::new() } else { Find::Running.ids(batch.txn)? };
     for ids in running.chunks(CHUNK) {
-        // Reading first spares locking the jobs that live workers are busy with.
-        ledger.load(Find::Ids(ids), Lock::None)?;
-        let jobs = ledger.entries.iter().map(|entry| &entry.job);
-        let orphaned = jobs.filter(|job| job.claims().any(|claim| gone.contains(&claim.worker)));
-        let orphaned = Vec::from_iter(orphaned.map(|job| job.id));
-        ledger.clear();
-        for position in ledger.load(Find::Ids(&orphaned), Lock::Wait)? {
-            settle::reap(
-                &mut ledger.entries[position].job,
-                |worker| gone.contains(&worker),
-                &mut ledger.cx,
-            );
+        // Reading first avoids locking the schedules that live workers are busy with.
+        batch.load(Find::Ids(ids), Lock::None)?;
+        let schedules = batch.entries.iter().map(|entry| &entry.schedule);
+        let orphaned = schedules.filter(|it| it.claims().any(|claim| gone.contains(&claim.worker)));
+        let orphaned = Vec::from_iter(orphaned.map(|schedule| schedule.id));
+        batch.clear();
+        for position in batch.load(Find::Ids(&orphaned), Lock::Wait)? {
+            let schedule = &mut batch.entries[position].schedule;
+            settle::reap(schedule, |worker| gone.contains(&worker), &mut batch.cx);
         }
-        ledger.save(Some(history))?;
+        batch.save(Some(history))?;
     }
     Ok(())
 }

@@ -6,67 +6,52 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Settings;
-use super::attempt::{Attempt, Key};
-use crate::definition::{Isolation, Overlap};
+use crate::counters::Measure;
+use crate::dispatch::attempt::{Attempt, Key};
 use crate::error::Result;
-use crate::job::{Lane, LiveRun, WorkerId};
-use crate::ledger::find::Find;
-use crate::ledger::outlook::Outlook;
-use crate::ledger::registry::{self, Kind};
-use crate::ledger::{Ledger, totals};
-use crate::policy::fire::{Finder, fire};
+use crate::policy::capacity::{Capacity, executor_for, free_in_group, is_at_most_once};
+use crate::policy::fire::{FireContext, fire};
 use crate::policy::settle::{self, Outcome, Report};
 use crate::policy::{claim, plan};
+use crate::repository::find::Find;
+use crate::repository::next_work::NextWork;
+use crate::repository::{Batch, totals, workers};
 use crate::run::{Cause, Run, RunId};
+use crate::schedule::{Lane, LiveRun};
 use crate::store::Lock;
-use crate::tally::Measure;
 use crate::time::{Span, Time};
+use crate::worker::{Executor, WorkerId};
 
-/// The most jobs that one step fires, which bounds how long results wait for the next.
+/// The most schedules that one step fires, which bounds how long results wait for the next.
 const BATCH: usize = 512;
 /// A step fires only as many ticks as it can start, unless they have waited this long.
 const PATIENCE: Span = Span::millis(20);
 
-/// How many more attempts this process should take on.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Room {
-    pub free_threads: usize,
-    /// The free threads, and as many again as will be free very soon.
-    pub threads: usize,
-    pub on_loop: usize,
+/// What handlers have done that the store does not know yet.
+#[derive(Default)]
+pub struct Unsaved {
+    pub reports: Vec<(Arc<Attempt>, Report)>,
+    /// How many of the first reports were in a commit whose answer was lost.
+    pub maybe_saved: usize,
+    pub timed_out: Vec<Arc<Attempt>>,
 }
 
-impl Room {
-    pub fn of(self, kind: Kind) -> usize {
-        match kind {
-            Kind::Thread => self.threads,
-            Kind::Loop => self.on_loop,
-        }
-    }
-
-    fn take(&mut self, kind: Kind, count: usize) {
-        let counters = match kind {
-            Kind::Thread => &mut [&mut self.threads, &mut self.free_threads][..],
-            Kind::Loop => &mut [&mut self.on_loop][..],
-        };
-        counters.iter_mut().for_each(|counter| **counter = counter.saturating_sub(count));
+impl Unsaved {
+    pub fn is_empty(&self) -> bool {
+        self.reports.is_empty() && self.timed_out.is_empty()
     }
 }
 
 pub struct Step<'a> {
     pub worker: WorkerId,
     pub settings: &'a Settings,
-    pub finder: Finder,
-    pub outlook: &'a Outlook,
-    /// Runs that were taken away and still execute here, which must not be claimed again.
+    pub next_work: &'a NextWork,
+    /// Attempts that still execute here, although their claims are gone.
     pub disowned: &'a HashMap<Key, RunId>,
-    pub reports: &'a [(Arc<Attempt>, Report)],
-    pub timed_out: &'a [Key],
-    /// Work is taken up only if it is due by then. `Time::MAX` stands for now; `None` for no work.
-    pub horizon: Option<Time>,
-    pub room: Room,
-    /// How many of the ledger's first entries are there for their results.
-    pub settling: usize,
+    pub unsaved: &'a Unsaved,
+    /// If it may take new work: how to fire, and by when the work must be due.
+    pub firing: Option<(FireContext, Time)>,
+    pub capacity: Capacity,
     pub done: Done,
 }
 
@@ -77,138 +62,143 @@ pub struct Done {
     pub settled: Vec<Option<Run>>,
     pub claimed: Vec<Arc<Attempt>>,
     pub fired: usize,
-    pub struck_off: bool,
+    pub was_evicted: bool,
     pub moved_keys: bool,
 }
 
-/// A loaded job with a run to start.
+/// A loaded schedule with a run to start.
 struct Ready {
     /// Since when it has had work to do.
     at: Time,
     position: usize,
-    kind: Kind,
+    executor: Executor,
     /// The horizon for its ticks that have not been tried yet.
     ticks_by: Time,
 }
 
 impl Step<'_> {
-    pub fn run(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
-        // A claim in the name of a worker that is struck off would never be recovered.
-        self.done.struck_off = registry::hold(ledger.txn, self.worker, Lock::Keep)?.is_none();
-        self.settle(ledger)?;
-        if let Some(horizon) = self.horizon.filter(|_| !self.done.struck_off) {
-            let horizon = horizon.min(ledger.cx.now);
+    pub fn run(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        // A claim in the name of an evicted worker would never be recovered.
+        self.done.was_evicted = workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none();
+        self.settle(batch)?;
+        if let Some((context, horizon)) = self.firing.filter(|_| !self.done.was_evicted) {
+            let settled = batch.entries.len();
+            let horizon = horizon.min(batch.cx.now);
             let mut groups = Groups {
                 limits: &self.settings.limits,
                 free: BTreeMap::new(),
                 ungrouped: usize::MAX,
             };
-            self.load(ledger, horizon, &mut groups)?;
-            let ready = self.fire(ledger, horizon);
-            self.claim(ledger, ready, horizon, &mut groups)?;
+            self.load(batch, horizon, &mut groups)?;
+            let ready = self.fire(batch, context, horizon, settled);
+            self.claim(batch, ready, horizon, &mut groups)?;
         }
-        self.done.moved_keys = ledger.save(Some(self.settings.history))?;
+        self.done.moved_keys = batch.save(Some(self.settings.history))?;
         Ok(())
     }
 
-    fn settle(&mut self, ledger: &mut Ledger<'_>) -> Result<()> {
-        let keys = self
-            .reports
-            .iter()
-            .map(|(attempt, _)| attempt.key())
-            .chain(self.timed_out.iter().copied());
-        let mut ids = Vec::from_iter(keys.map(|(job, _)| job));
+    fn settle(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+        let attempts = self.unsaved.reports.iter().map(|(it, _)| it).chain(&self.unsaved.timed_out);
+        let mut ids = Vec::from_iter(attempts.map(|attempt| attempt.id.schedule));
         ids.sort_unstable();
         ids.dedup();
-        ledger.load_carried(ids)?;
-        self.settling = ledger.entries.len();
+        batch.load_carried(ids)?;
 
-        for (job, token) in self.timed_out {
-            let job = ledger.position(*job).map(|position| &mut ledger.entries[position].job);
-            if let Some(claim) = job.and_then(|job| settle::own_claim(job, self.worker, *token)) {
-                claim.timed_out = Some(ledger.cx.now);
+        for (schedule, token) in self.unsaved.timed_out.iter().map(|attempt| attempt.key()) {
+            let schedule =
+                batch.position(schedule).map(|position| &mut batch.entries[position].schedule);
+            if let Some(claim) =
+                schedule.and_then(|schedule| settle::own_claim(schedule, self.worker, token))
+            {
+                claim.timed_out = Some(batch.cx.now);
             }
         }
-        for (attempt, report) in self.reports {
-            let run = ledger.position(attempt.id.job).and_then(|position| {
+        for (attempt, report) in &self.unsaved.reports {
+            let run = batch.position(attempt.id.schedule).and_then(|position| {
                 settle::settle(
-                    &mut ledger.entries[position].job,
+                    &mut batch.entries[position].schedule,
                     self.worker,
                     attempt.token,
                     report,
-                    &mut ledger.cx,
+                    &mut batch.cx,
                 )
             });
             if run.is_some()
                 && (attempt.cause, attempt.number) == (Cause::Timer, 1)
                 && report.outcome != Outcome::NotStarted
             {
-                ledger.cx.tally.observe(Measure::Lateness, report.started_at - attempt.ready_at);
+                batch.cx.counters.observe(Measure::Lateness, report.started_at - attempt.ready_at);
             }
             self.done.settled.push(run);
         }
         Ok(())
     }
 
-    /// Loads the jobs that have waited longest, pending runs before due ticks.
-    fn load(&self, ledger: &mut Ledger<'_>, by: Time, groups: &mut Groups<'_>) -> Result<()> {
-        let mut room = self.room;
-        for queue in self.outlook.queues.iter().filter(|queue| queue.ready <= by) {
-            if room.of(queue.kind) > 0 {
-                let limit = room.of(queue.kind).min(*groups.free(ledger, &queue.group)?).min(BATCH);
+    /// Loads the schedules that have waited longest, pending runs before due ticks.
+    fn load(&self, batch: &mut Batch<'_>, by: Time, groups: &mut Groups<'_>) -> Result<()> {
+        let mut capacity = self.capacity;
+        for queue in self.next_work.queues.iter().filter(|queue| queue.ready <= by) {
+            if capacity.of(queue.executor) > 0 {
+                let limit =
+                    capacity.of(queue.executor).min(*groups.free(batch, &queue.group)?).min(BATCH);
                 if limit > 0 {
                     let limit = limit + self.disowned.len();
-                    let found = ledger.load(
+                    let found = batch.load(
                         Find::Ready { route: queue.route, group: &queue.group, by, limit },
                         Lock::Skip,
                     )?;
-                    room.take(queue.kind, found.len());
+                    capacity.take(queue.executor, found.len());
                 }
             }
         }
 
-        let mut batch = BATCH;
-        for served in &self.outlook.routes {
-            let Some(due) = served.due.filter(|due| *due <= by && batch > 0) else { break };
+        let mut left = BATCH;
+        for served in &self.next_work.routes {
+            let Some(due) = served.due.filter(|due| *due <= by && left > 0) else { break };
             // Without a thread they are fired all the same, and wait as pending runs.
-            let limit = match room.of(served.kind) {
+            let limit = match capacity.of(served.executor) {
                 can_start if can_start > 0 && by - due < PATIENCE => can_start,
                 can_start => can_start.max(BATCH / 2),
             };
-            let found = ledger
-                .load(Find::Due { route: served.route, by, limit: limit.min(batch) }, Lock::Skip)?;
-            room.take(served.kind, found.len());
-            batch -= found.len();
+            let found = batch
+                .load(Find::Due { route: served.route, by, limit: limit.min(left) }, Lock::Skip)?;
+            capacity.take(served.executor, found.len());
+            left -= found.len();
         }
         Ok(())
     }
 
-    /// Fires the loaded jobs that this process serves, and returns those with a run to start.
-    fn fire(&mut self, ledger: &mut Ledger<'_>, horizon: Time) -> Vec<Ready> {
-        let mut ready = Vec::with_capacity(ledger.entries.len());
-        for (position, entry) in ledger.entries.iter_mut().enumerate() {
+    /// Fires the loaded schedules that this process serves, and returns those with a run to start.
+    fn fire(
+        &mut self,
+        batch: &mut Batch<'_>,
+        context: FireContext,
+        horizon: Time,
+        settled: usize,
+    ) -> Vec<Ready> {
+        let mut ready = Vec::with_capacity(batch.entries.len());
+        for (position, entry) in batch.entries.iter_mut().enumerate() {
             let Some(served) =
-                self.outlook.routes.iter().find(|served| served.route == entry.route)
+                self.next_work.routes.iter().find(|served| served.route == entry.route)
             else {
                 continue;
             };
-            let job = &mut entry.job;
-            plan::review_waits(job, ledger.cx.now);
-            let due = job.next().map(|plan| plan.due()).filter(|due| *due <= horizon);
+            let schedule = &mut entry.schedule;
+            plan::review_waits(schedule, batch.cx.now);
+            let due = schedule.next().map(|plan| plan.due()).filter(|due| *due <= horizon);
             if due.is_some() {
-                fire(job, self.finder, &mut ledger.cx);
+                fire(schedule, context, &mut batch.cx);
                 self.done.fired += 1;
             }
-            let isolated = job.definition.options.isolation == Isolation::Process;
-            let kind = if isolated { Kind::Thread } else { served.kind };
+            let executor = executor_for(&schedule.definition.options, served.executor);
             // Without a timer, what was just fired or has waited for a run here is still owed.
-            let is_owed = position < self.settling || due.is_some();
-            let ticks_by = if is_owed { ledger.cx.now } else { horizon };
-            let at = claim::ready_at(job).filter(|at| *at <= ticks_by);
+            let is_owed = position < settled || due.is_some();
+            let ticks_by = if is_owed { batch.cx.now } else { horizon };
+            let at = claim::ready_at(schedule).filter(|at| *at <= ticks_by);
             ready.extend(at.map(|at| Ready {
                 at: due.map_or(at, |due| due.min(at)),
                 position,
-                kind,
+                executor,
                 ticks_by,
             }));
         }
@@ -218,26 +208,24 @@ impl Step<'_> {
 
     fn claim(
         &mut self,
-        ledger: &mut Ledger<'_>,
+        batch: &mut Batch<'_>,
         ready: Vec<Ready>,
         horizon: Time,
         groups: &mut Groups<'_>,
     ) -> Result<()> {
-        for Ready { at, position, kind, ticks_by } in ready {
-            let (id, definition) =
-                (ledger.entries[position].job.id, ledger.entries[position].job.definition.clone());
-            let at_most_once = definition.options.recoveries == 0;
-            let side_by_side = definition.options.overlap == Overlap::Allow;
+        for Ready { at, position, executor, ticks_by } in ready {
+            let (id, definition) = (
+                batch.entries[position].schedule.id,
+                batch.entries[position].schedule.definition.clone(),
+            );
+            let options = &definition.options;
             let executing = |seq| {
-                self.disowned.values().any(|run| run.job == id && (run.seq == seq || !side_by_side))
+                let mut own = self.disowned.values().filter(|run| run.schedule == id);
+                own.any(|run| claim::waits_for_disowned(options.overlap, run.seq == seq))
             };
-            // A run that cannot be repeated must not be lost in this process's queue.
-            let fits = |room: Room| {
-                room.of(kind) > 0 && (room.free_threads > 0 || !at_most_once || kind == Kind::Loop)
-            };
-            while fits(self.room) {
-                let slots = groups.free(ledger, definition.group())?;
-                let job = &mut ledger.entries[position].job;
+            while self.capacity.admits(executor, options) {
+                let slots = groups.free(batch, definition.group())?;
+                let schedule = &mut batch.entries[position].schedule;
                 let wanted = |run: &LiveRun| {
                     let by = if run.is_fresh() && run.lane() == Lane::Ticks {
                         ticks_by
@@ -246,14 +234,19 @@ impl Step<'_> {
                     };
                     *slots > 0 && run.ready_at <= by && !executing(run.seq)
                 };
-                let Some(run) = claim::claim(job, self.worker, ledger.cx.now, wanted) else {
+                let Some(run) = claim::claim(schedule, self.worker, batch.cx.now, wanted) else {
                     break;
                 };
-                self.done.claimed.push(Arc::new(Attempt::new(job, &job.state.live[run], kind, at)));
+                self.done.claimed.push(Arc::new(Attempt::new(
+                    schedule,
+                    &schedule.state.live[run],
+                    executor,
+                    at,
+                )));
                 *slots -= 1;
-                self.room.take(kind, 1);
-                if at_most_once {
-                    ledger.txn.make_durable();
+                self.capacity.take(executor, 1);
+                if is_at_most_once(options) {
+                    batch.txn.make_durable();
                 }
             }
         }
@@ -269,20 +262,21 @@ struct Groups<'a> {
 }
 
 impl Groups<'_> {
-    fn free(&mut self, ledger: &mut Ledger<'_>, group: &str) -> Result<&mut usize> {
+    fn free(&mut self, batch: &mut Batch<'_>, group: &str) -> Result<&mut usize> {
         if group.is_empty() {
             return Ok(&mut self.ungrouped);
         }
         if !self.free.contains_key(group) {
             let free = match self.limits.get(group) {
-                Some(limit) if ledger.txn.lock(&format!("group {group}"), false)? => {
-                    let freed_now =
-                        ledger.entries.iter().filter(|entry| entry.job.definition.group() == group);
+                Some(limit) if batch.txn.lock(&format!("group {group}"), false)? => {
+                    let freed_now = batch
+                        .entries
+                        .iter()
+                        .filter(|entry| entry.schedule.definition.group() == group);
                     let freed_now: i64 = freed_now
-                        .map(|entry| entry.stored_slots(group) - entry.job.running() as i64)
+                        .map(|entry| entry.stored_slots(group) - entry.schedule.running() as i64)
                         .sum();
-                    (i64::from(*limit) + freed_now - totals::slots_taken(ledger.txn, group)?).max(0)
-                        as usize
+                    free_in_group(Some(*limit), totals::slots_taken(batch.txn, group)? - freed_now)
                 }
                 _ => 0,
             };

@@ -1,14 +1,15 @@
 //! Which pending run starts next.
 
 use crate::definition::{Catchup, Overlap};
-use crate::job::{Claim, Job, Lane, LiveRun, WorkerId};
 use crate::run::Cause;
+use crate::schedule::{Claim, Lane, LiveRun, Schedule};
 use crate::time::Time;
+use crate::worker::WorkerId;
 
 /// A backfill starts nothing new while this many of its runs wait to retry.
 const MOST_RETRYING: usize = 128;
 
-/// What keeps a job's pending runs from starting, besides their own times.
+/// What keeps a schedule's pending runs from starting, besides their own times.
 #[derive(Clone, Copy)]
 struct Holds {
     is_full: bool,
@@ -19,12 +20,12 @@ struct Holds {
 }
 
 impl Holds {
-    fn of(job: &Job) -> Holds {
-        let live = || job.state.live.iter();
+    fn of(schedule: &Schedule) -> Holds {
+        let live = || schedule.state.live.iter();
         Holds {
-            is_full: job.running() >= job.definition.slots(),
-            is_paused: job.state.paused,
-            is_catching_up: job.definition.options.catchup == Catchup::All
+            is_full: schedule.running() >= schedule.definition.slots(),
+            is_paused: schedule.state.paused,
+            is_catching_up: schedule.definition.options.catchup == Catchup::All
                 && live().any(|run| run.cause == Cause::Catchup && run.claim.is_some()),
             is_swamped: live().filter(|run| run.retrying).count() >= MOST_RETRYING,
         }
@@ -42,11 +43,12 @@ impl Holds {
 }
 
 /// The pending runs that only their own `ready_at` holds back, in order of precedence.
-fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
+fn candidates(schedule: &Schedule) -> impl Iterator<Item = (usize, &LiveRun)> {
     const LINES: [&[Lane]; 3] = [&[Lane::Ticks, Lane::Manual], &[Lane::Backfill], &[Lane::Ahead]];
-    let (holds, in_order) = (Holds::of(job), job.definition.options.overlap != Overlap::Allow);
+    let (holds, in_order) =
+        (Holds::of(schedule), schedule.definition.options.overlap != Overlap::Allow);
     LINES.into_iter().flat_map(move |lanes| {
-        let mut line = job.state.live.iter().enumerate().filter(move |(_, run)| {
+        let mut line = schedule.state.live.iter().enumerate().filter(move |(_, run)| {
             run.claim.is_none() && lanes.contains(&run.lane()) && !holds.apply_to(run)
         });
         let head = line.next();
@@ -59,24 +61,30 @@ fn candidates(job: &Job) -> impl Iterator<Item = (usize, &LiveRun)> {
     })
 }
 
-/// When a run of this job can next start, given a thread and room in its group.
-pub fn ready_at(job: &Job) -> Option<Time> {
-    candidates(job).map(|(_, run)| run.ready_at).min()
+/// When a run of this schedule can next start, given a thread and room in its group.
+pub fn ready_at(schedule: &Schedule) -> Option<Time> {
+    candidates(schedule).map(|(_, run)| run.ready_at).min()
 }
 
 /// Leases the first candidate that is `wanted`, under a new fencing token, and returns its place.
 pub fn claim(
-    job: &mut Job,
+    schedule: &mut Schedule,
     worker: WorkerId,
     now: Time,
     wanted: impl Fn(&LiveRun) -> bool,
 ) -> Option<usize> {
-    let (position, _) = candidates(job).find(|(_, run)| wanted(run))?;
-    job.state.last_token += 1;
-    let token = job.state.last_token;
-    let run = &mut job.state.live[position];
+    let (position, _) = candidates(schedule).find(|(_, run)| wanted(run))?;
+    schedule.state.last_token += 1;
+    let token = schedule.state.last_token;
+    let run = &mut schedule.state.live[position];
     let is_retry = std::mem::take(&mut run.retrying);
     run.claim = Some(Claim { worker, token, at: now, is_retry, timed_out: None, cancelled: None });
     run.attempt = run.attempt.saturating_add(1);
     Some(position)
+}
+
+/// Whether a run must wait for a handler here whose claim was lost. Such a handler still executes,
+/// so its run must not start twice in this process, nor beside a run that may not overlap it.
+pub fn waits_for_disowned(overlap: Overlap, is_same_run: bool) -> bool {
+    is_same_run || overlap != Overlap::Allow
 }

@@ -2,8 +2,8 @@
 
 use super::{Context, Level, overlap, plan};
 use crate::definition::Catchup;
-use crate::job::{Job, Plan, Used};
 use crate::run::{Cause, RunState};
+use crate::schedule::{Plan, Schedule, Used};
 use crate::text::counted;
 use crate::time::{Span, Time};
 use crate::timing::jitter::JitterMode;
@@ -13,28 +13,28 @@ const GRACE: Span = Span::MINUTE;
 
 /// The process that found the schedule due.
 #[derive(Debug, Clone, Copy)]
-pub struct Finder {
+pub struct FireContext {
     pub running_since: Time,
     /// Without a timer, lateness is normal.
     pub has_timer: bool,
 }
 
 /// Uses up every tick that is due. Ticks found due together are one decision.
-pub fn fire(job: &mut Job, finder: Finder, cx: &mut Context) {
-    plan::follow_newer_rules(job);
-    let Some(first) = job.next().filter(|plan| plan.due() <= cx.now) else { return };
-    let overdue = Overdue::find(job, first, cx);
+pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
+    plan::follow_newer_rules(schedule);
+    let Some(first) = schedule.next().filter(|plan| plan.due() <= cx.now) else { return };
+    let overdue = Overdue::find(schedule, first, cx);
     let newest = overdue.newest;
-    job.state.plan = overdue.next;
-    job.state.used = Some(Used { tick: newest.tick, at: cx.now });
+    schedule.state.plan = overdue.next;
+    schedule.state.used = Some(Used { tick: newest.tick, at: cx.now });
 
-    let definition = job.definition.clone();
+    let definition = schedule.definition.clone();
     let catchup = match definition.options.catchup {
         Catchup::Skip if !finder.has_timer => Catchup::RunOnce,
         catchup => catchup,
     };
     let was_running = newest.due() >= finder.running_since;
-    let grace = grace(job, newest.tick, was_running);
+    let grace = grace(schedule, newest.tick, was_running);
     let in_time = cx.now - newest.due() <= grace;
     let runs = match catchup {
         Catchup::Skip => usize::from(in_time),
@@ -51,9 +51,9 @@ pub fn fire(job: &mut Job, finder: Finder, cx: &mut Context) {
             Catchup::RunOnce => "catchup='run_once' runs only the newest".into(),
             Catchup::All => format!("catchup='all' runs only the newest {CATCHUP_CAP}"),
         };
-        let why = format!("found {} late; {rule}", (cx.now - first.due()).rough());
-        cx.log(Level::Warning, job, format_args!("missed {}: {why}", counted(missed, "tick")));
-        cx.pass_over(job, RunState::Missed, first.tick, missed, &why);
+        let why = format!("found {} late; {rule}", (cx.now - first.due()).brief());
+        cx.log(Level::Warning, schedule, format_args!("missed {}: {why}", counted(missed, "tick")));
+        cx.pass_over(schedule, RunState::Missed, first.tick, missed, &why);
     }
 
     let ordinary = was_running && in_time && (overdue.count == 1 || catchup == Catchup::Skip);
@@ -62,23 +62,25 @@ pub fn fire(job: &mut Job, finder: Finder, cx: &mut Context) {
         let mut older = definition.timing.newest(overdue.base, newest.tick, runs);
         older.pop();
         for tick in older {
-            overlap::admit(job, tick, tick.min(newest.due()), cause, cx);
+            overlap::admit(schedule, tick, tick.min(newest.due()), cause, cx);
         }
     }
     if runs > 0 {
-        overlap::admit(job, newest.tick, newest.due(), cause, cx);
+        overlap::admit(schedule, newest.tick, newest.due(), cause, cx);
     }
-    plan::after_settling(job, cx.now, cx);
+    plan::after_settling(schedule, cx.now, cx);
 }
 
-fn grace(job: &Job, tick: Time, was_running: bool) -> Span {
+fn grace(schedule: &Schedule, tick: Time, was_running: bool) -> Span {
     // No timer is exact, so a grace of zero would miss every tick.
     const TIMER_SLACK: Span = Span::millis(50);
-    match job.definition.options.grace {
+    match schedule.definition.options.grace {
         Some(grace) if was_running => grace.max(TIMER_SLACK),
         Some(grace) => grace,
         None if was_running => GRACE,
-        None => job.definition.timing.period(tick).map_or(GRACE, |period| GRACE.min(period / 10)),
+        None => {
+            schedule.definition.timing.period(tick).map_or(GRACE, |period| GRACE.min(period / 10))
+        }
     }
 }
 
@@ -91,8 +93,9 @@ struct Overdue {
 }
 
 impl Overdue {
-    fn find(job: &Job, first: Plan, cx: &mut Context) -> Overdue {
-        let (timing, options, now) = (&job.definition.timing, &job.definition.options, cx.now);
+    fn find(schedule: &Schedule, first: Plan, cx: &mut Context) -> Overdue {
+        let (timing, options, now) =
+            (&schedule.definition.timing, &schedule.definition.options, cx.now);
         let base = first.tick.max(plan::by_our_rules(first, timing.zone));
         let until = options.end.map_or(now, |end| end.min(now));
         let mut overdue = Overdue { base, count: 1, newest: first, next: None };
@@ -102,11 +105,11 @@ impl Overdue {
             let later = timing.count_after(base, until);
             let last_two = timing.newest(base, until, 2);
             let [before_last, last] = last_two[..] else { unreachable!("base and next are ticks") };
-            let drawn = plan::draw(job, last, Time::MIN, cx);
+            let drawn = plan::draw(schedule, last, Time::MIN, cx);
             if drawn.due() > now {
                 // Its time has come but its jitter has not passed, so it is not due yet.
                 if later > 1 {
-                    overdue.newest = plan::draw(job, before_last, Time::MIN, cx);
+                    overdue.newest = plan::draw(schedule, before_last, Time::MIN, cx);
                     overdue.newest.jitter = overdue.newest.jitter.min(now - before_last);
                 }
                 return Overdue { count: later, next: Some(drawn), ..overdue };
@@ -119,7 +122,7 @@ impl Overdue {
             (overdue.count, overdue.newest) = (1 + later, Plan { jitter, ..drawn });
             next = timing.after(last);
         }
-        overdue.next = next.map(|tick| plan::draw(job, tick, now + Span::MICROSECOND, cx));
+        overdue.next = next.map(|tick| plan::draw(schedule, tick, now + Span::MICROSECOND, cx));
         overdue
     }
 }

@@ -1,7 +1,8 @@
 //! When a worker counts as gone.
 
-use crate::os::Liveness;
+use crate::os::{Liveness, Process};
 use crate::time::{Span, Time};
+use crate::worker::Worker;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Lease {
@@ -13,13 +14,18 @@ pub struct Lease {
 
 /// How long the observer has been running without a stall.
 #[derive(Debug, Clone, Copy)]
-pub struct Calm {
+pub struct Uptime {
     pub length: Span,
-    /// False if it has been calm ever since it started.
+    /// False if it has never stalled.
     pub follows_stall: bool,
 }
 
 impl Lease {
+    pub fn of(worker: &Worker, observer: &Process) -> Lease {
+        let holder = observer.liveness_of(&worker.info.process);
+        Lease { until: worker.lease_until, length: worker.info.lease, holder }
+    }
+
     /// A lease that ends further ahead than it is long was written before the clock was set back.
     fn has_lapsed(self, now: Time) -> bool {
         now > self.until || self.until > now + self.length + Span::SECOND
@@ -31,9 +37,9 @@ impl Lease {
 
     /// Whether its runs may be taken. Whatever stalled the observer may have stalled the holder
     /// too, which then gets a whole lease to renew.
-    pub fn is_forfeit(self, now: Time, calm: Calm) -> bool {
-        let had_its_chance =
-            calm.length >= self.length || (!calm.follows_stall && self.holder == Liveness::Unknown);
+    pub fn may_be_taken(self, now: Time, uptime: Uptime) -> bool {
+        let had_its_chance = uptime.length >= self.length
+            || (!uptime.follows_stall && self.holder == Liveness::Unknown);
         self.holder == Liveness::Dead || (self.has_lapsed(now) && had_its_chance)
     }
 

@@ -1,11 +1,14 @@
-//! The scheduling rules. Each is a function of a job and `now`; none reads a clock or a store.
+//! The scheduling rules. Each is a function of a schedule and `now`; none reads a clock or a store.
 
+pub mod abort;
+pub mod capacity;
 pub mod claim;
 pub mod fire;
 pub mod lease;
 pub mod manage;
 pub mod overlap;
 pub mod plan;
+pub mod prune;
 pub mod settle;
 
 use std::fmt::Display;
@@ -13,9 +16,9 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use crate::job::{Job, LiveRun};
+use crate::counters::Counters;
 use crate::run::{Cause, Run, RunId, RunState};
-use crate::tally::Tally;
+use crate::schedule::{LiveRun, Schedule};
 use crate::text::quoted;
 use crate::time::Time;
 
@@ -36,37 +39,39 @@ pub struct Log {
     pub message: String,
 }
 
-/// What a batch of decisions draws on, and what it produces besides the changed jobs.
+/// What a batch of decisions draws on, and what it produces besides the changed schedules.
 pub struct Context {
     pub now: Time,
     pub rng: Rng,
     /// Rows for history, in order. A skipped row may come again with a higher count.
     pub finished: Vec<Run>,
     pub logs: Vec<Log>,
-    pub tally: Tally,
+    pub counters: Counters,
 }
 
 impl Context {
     pub fn new(now: Time, rng: Rng) -> Context {
-        Context { now, rng, finished: Vec::new(), logs: Vec::new(), tally: Tally::default() }
+        Context { now, rng, finished: Vec::new(), logs: Vec::new(), counters: Counters::default() }
     }
 
-    fn log(&mut self, level: Level, job: &Job, message: impl Display) {
-        self.logs
-            .push(Log { level, message: format!("schedule {}: {message}", quoted(job.name())) });
+    fn log(&mut self, level: Level, schedule: &Schedule, message: impl Display) {
+        self.logs.push(Log {
+            level,
+            message: format!("schedule {}: {message}", quoted(schedule.name())),
+        });
     }
 
-    /// Moves a run, already taken off its job, to history.
+    /// Moves a run, already taken off its schedule, to history.
     fn finish(
         &mut self,
-        job: &Job,
+        schedule: &Schedule,
         run: &LiveRun,
         state: RunState,
         at: Time,
         error: Option<Arc<str>>,
     ) {
-        self.tally.count(state, 1, at);
-        self.finished.push(Run { state, finished_at: Some(at), error, ..run.to_run(job.id) });
+        self.counters.count(state, 1, at);
+        self.finished.push(Run { state, finished_at: Some(at), error, ..run.to_run(schedule.id) });
     }
 
     /// Writes the row for `count` ticks that did not run, from `first` on.
@@ -86,10 +91,17 @@ impl Context {
     }
 
     /// Records ticks that will never run in a row of their own.
-    fn pass_over(&mut self, job: &mut Job, state: RunState, first: Time, count: u64, why: &str) {
-        let id = RunId { job: job.id, seq: job.next_seq() };
-        (job.state.skips, job.state.last_fired) = (None, Some(self.now));
-        self.tally.count(state, count, self.now);
+    fn pass_over(
+        &mut self,
+        schedule: &mut Schedule,
+        state: RunState,
+        first: Time,
+        count: u64,
+        why: &str,
+    ) {
+        let id = RunId { schedule: schedule.id, seq: schedule.next_seq() };
+        (schedule.state.skips, schedule.state.last_fired) = (None, Some(self.now));
+        self.counters.count(state, count, self.now);
         self.absence(id, state, first, count, why);
     }
 }

@@ -2,8 +2,8 @@
 
 use super::{Context, Level};
 use crate::definition::{Catchup, Overlap};
-use crate::job::{Job, Lane, LiveRun, Skips};
 use crate::run::{Cause, RunId, RunState};
+use crate::schedule::{Lane, LiveRun, Schedule, Skips};
 use crate::text::counted;
 use crate::time::Time;
 use crate::timing::Rule;
@@ -11,31 +11,43 @@ use crate::timing::Rule;
 pub const BACKLOG_CAP: usize = 10_000;
 
 /// Turns a tick into a pending run, or counts it as skipped.
-pub(super) fn admit(job: &mut Job, tick: Time, due: Time, cause: Cause, cx: &mut Context) {
-    let options = &job.definition.options;
+pub(super) fn admit(
+    schedule: &mut Schedule,
+    tick: Time,
+    due: Time,
+    cause: Cause,
+    cx: &mut Context,
+) {
+    let options = &schedule.definition.options;
     let (skips, keeps_all) = (options.overlap == Overlap::Skip, options.catchup == Catchup::All);
     if skips {
-        end_retries(job, cx);
+        end_retries(schedule, cx);
         if cause == Cause::Catchup && !keeps_all {
-            supersede_catchup(job, cx);
+            supersede_catchup(schedule, cx);
         }
     }
     // One tick may wait for a manual or a backfill run. A one-off has no later tick, so it waits too.
-    let is_one_off = matches!(job.definition.timing.rule, Rule::Once(_));
-    let waiting = job.in_lane(Lane::Ticks);
+    let is_one_off = matches!(schedule.definition.timing.rule, Rule::Once(_));
+    let waiting = schedule.in_lane(Lane::Ticks);
     if skips && cause == Cause::Timer && waiting > 0 && !is_one_off {
-        skip(job, tick, "an earlier run was still pending or running (overlap='skip')", cx);
+        skip(schedule, tick, "an earlier run was still pending or running (overlap='skip')", cx);
     } else if waiting >= BACKLOG_CAP {
-        skip(job, tick, "the backlog is full, at 10,000 runs", cx);
+        skip(schedule, tick, "the backlog is full, at 10,000 runs", cx);
     } else {
-        enqueue(job, tick, due, cause, cx.now);
+        enqueue(schedule, tick, due, cause, cx.now);
     }
 }
 
-pub(super) fn enqueue(job: &mut Job, tick: Time, ready_at: Time, cause: Cause, now: Time) {
-    let seq = job.next_seq();
-    (job.state.skips, job.state.last_fired) = (None, Some(now));
-    job.state.live.push(LiveRun {
+pub(super) fn enqueue(
+    schedule: &mut Schedule,
+    tick: Time,
+    ready_at: Time,
+    cause: Cause,
+    now: Time,
+) {
+    let seq = schedule.next_seq();
+    (schedule.state.skips, schedule.state.last_fired) = (None, Some(now));
+    schedule.state.live.push(LiveRun {
         seq,
         cause,
         scheduled_at: tick,
@@ -52,51 +64,55 @@ pub(super) fn enqueue(job: &mut Job, tick: Time, ready_at: Time, cause: Cause, n
 }
 
 /// Under `overlap="skip"`, a run that only waits to retry gives way to a new one.
-pub(super) fn end_retries(job: &mut Job, cx: &mut Context) {
+pub(super) fn end_retries(schedule: &mut Schedule, cx: &mut Context) {
     let gives_way = |run: &mut LiveRun| run.retrying && run.cause != Cause::Backfill;
-    for run in job.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
-        cx.finish(job, &run, RunState::Failed, cx.now, run.error.clone());
+    for run in schedule.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
+        cx.finish(schedule, &run, RunState::Failed, cx.now, run.error.clone());
     }
 }
 
 /// The same, for a run that fails while a tick is already waiting for it. Catch-up runs that came
 /// together each get their retries.
-pub(super) fn must_give_way(job: &Job, failed: &LiveRun) -> bool {
+pub(super) fn must_give_way(schedule: &Schedule, failed: &LiveRun) -> bool {
     let is_sibling = |run: &LiveRun| (run.cause, run.fired_at) == (failed.cause, failed.fired_at);
     let waits =
         |run: &LiveRun| run.lane() == Lane::Ticks && run.seq > failed.seq && !is_sibling(run);
-    job.definition.options.overlap == Overlap::Skip
+    schedule.definition.options.overlap == Overlap::Skip
         && failed.cause != Cause::Backfill
-        && job.state.live.iter().any(waits)
+        && schedule.state.live.iter().any(waits)
 }
 
-/// Only the newest catch-up run waits, or a job slower than its heartbeat would pile them up.
-fn supersede_catchup(job: &mut Job, cx: &mut Context) {
+/// Only the newest catch-up run waits, or a schedule slower than its heartbeat would pile them up.
+fn supersede_catchup(schedule: &mut Schedule, cx: &mut Context) {
     let waits = |run: &mut LiveRun| run.cause == Cause::Catchup && run.is_fresh();
-    for run in job.state.live.extract_if(.., waits).collect::<Vec<_>>() {
+    for run in schedule.state.live.extract_if(.., waits).collect::<Vec<_>>() {
         let why = "it was still waiting to catch up when a newer tick fell due";
-        cx.log(Level::Warning, job, format_args!("missed 1 tick: {why}"));
-        cx.finish(job, &run, RunState::Missed, cx.now, Some(why.into()));
+        cx.log(Level::Warning, schedule, format_args!("missed 1 tick: {why}"));
+        cx.finish(schedule, &run, RunState::Missed, cx.now, Some(why.into()));
     }
 }
 
 /// Consecutive skips share one row, and are logged at the 1st, 10th, 100th and so on.
-fn skip(job: &mut Job, tick: Time, why: &str, cx: &mut Context) {
-    let mut skips = job.state.skips.unwrap_or_else(|| Skips {
-        seq: job.next_seq(),
+fn skip(schedule: &mut Schedule, tick: Time, why: &str, cx: &mut Context) {
+    let mut skips = schedule.state.skips.unwrap_or_else(|| Skips {
+        seq: schedule.next_seq(),
         first: tick,
         since: cx.now,
         count: 0,
         slot: None,
     });
     skips.count += 1;
-    (job.state.skips, job.state.last_fired) = (Some(skips), Some(skips.since));
+    (schedule.state.skips, schedule.state.last_fired) = (Some(skips), Some(skips.since));
     if 10_u64.pow(skips.count.ilog10()) == skips.count {
         let ticks = counted(skips.count, "tick");
-        cx.log(Level::Warning, job, format_args!("skipped {ticks} from {}: {why}", skips.first));
+        cx.log(
+            Level::Warning,
+            schedule,
+            format_args!("skipped {ticks} from {}: {why}", skips.first),
+        );
     }
-    cx.tally.count(RunState::Skipped, 1, cx.now);
-    let id = RunId { job: job.id, seq: skips.seq };
+    cx.counters.count(RunState::Skipped, 1, cx.now);
+    let id = RunId { schedule: schedule.id, seq: skips.seq };
     cx.finished.pop_if(|row| row.id == id);
     cx.absence(id, RunState::Skipped, skips.first, skips.count, why);
     if let Some(row) = cx.finished.last_mut() {

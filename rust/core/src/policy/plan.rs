@@ -1,7 +1,7 @@
 //! Choosing and correcting a schedule's next tick.
 
 use super::{Context, Level};
-use crate::job::{Basis, Job, Lane, Plan};
+use crate::schedule::{Basis, Lane, Plan, Schedule};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, jitter};
@@ -11,8 +11,8 @@ use crate::timing::{Rule, Timing, jitter};
 pub const SET_BACK: Span = Span::millis(20);
 
 /// Draws the jitter of `tick`, leaving out the part of its window that is before `not_before`.
-pub(super) fn draw(job: &Job, tick: Time, not_before: Time, cx: &mut Context) -> Plan {
-    let (timing, options) = (&job.definition.timing, &job.definition.options);
+pub(super) fn draw(schedule: &Schedule, tick: Time, not_before: Time, cx: &mut Context) -> Plan {
+    let (timing, options) = (&schedule.definition.timing, &schedule.definition.options);
     let due =
         jitter::draw(timing, tick, options.jitter, options.jitter_mode, not_before, &mut cx.rng);
     Plan { tick, jitter: due - tick, basis: basis(timing, tick) }
@@ -25,28 +25,28 @@ fn basis(timing: &Timing, tick: Time) -> Option<Basis> {
     })
 }
 
-pub(super) fn set(job: &mut Job, tick: Option<Time>, cx: &mut Context) {
-    job.state.plan = tick.map(|tick| draw(job, tick, cx.now, cx));
+pub(super) fn set(schedule: &mut Schedule, tick: Option<Time>, cx: &mut Context) {
+    schedule.state.plan = tick.map(|tick| draw(schedule, tick, cx.now, cx));
 }
 
 /// Plans the first tick after `after`, as for a new schedule.
-pub(super) fn start_over(job: &mut Job, after: Time, cx: &mut Context) {
-    let (timing, start) = (&job.definition.timing, job.definition.options.start);
-    let used = job.state.used.map(|used| used.tick);
+pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context) {
+    let (timing, start) = (&schedule.definition.timing, schedule.definition.options.start);
+    let used = schedule.state.used.map(|used| used.tick);
     let tick = match (&timing.rule, start) {
         (Rule::Once(at), _) => Some(*at),
         (Rule::Cron(_), _) => {
             timing.after(start.map_or(after, |start| after.max(start - Span::MICROSECOND)))
         }
-        (Rule::AfterFinish(_), _) if job.in_lane(Lane::Ticks) > 0 => None,
+        (Rule::AfterFinish(_), _) if schedule.in_lane(Lane::Ticks) > 0 => None,
         (_, Some(start)) if start >= after => Some(start),
         (Rule::Every(interval), Some(start)) => Some(on_beat(start, *interval, after)),
         (Rule::Every(interval) | Rule::AfterFinish(interval), _) => Some(after + *interval),
     };
     let unused = if tick == used { tick.and_then(|tick| timing.after(tick)) } else { tick };
     // A skipped row stands for consecutive ticks, and these no longer follow on.
-    job.state.skips = None;
-    set(job, unused, cx);
+    schedule.state.skips = None;
+    set(schedule, unused, cx);
 }
 
 /// The first of `beat`, `beat + interval`, … that is later than `after`.
@@ -55,14 +55,14 @@ pub(super) fn on_beat(beat: Time, interval: Span, after: Time) -> Time {
 }
 
 /// Starts an interval that counts from the finish, if its tick has now been settled.
-pub(super) fn after_settling(job: &mut Job, at: Time, cx: &mut Context) {
-    if let Rule::AfterFinish(interval) = job.definition.timing.rule
-        && job.state.plan.is_none()
-        && job.name.is_some()
-        && job.in_lane(Lane::Ticks) == 0
+pub(super) fn after_settling(schedule: &mut Schedule, at: Time, cx: &mut Context) {
+    if let Rule::AfterFinish(interval) = schedule.definition.timing.rule
+        && schedule.state.plan.is_none()
+        && schedule.name.is_some()
+        && schedule.in_lane(Lane::Ticks) == 0
     {
-        let start = job.definition.options.start.unwrap_or(Time::MIN);
-        set(job, Some(start.max(at + interval)), cx);
+        let start = schedule.definition.options.start.unwrap_or(Time::MIN);
+        set(schedule, Some(start.max(at + interval)), cx);
     }
 }
 
@@ -77,9 +77,9 @@ pub(super) fn by_our_rules(plan: Plan, zone: Zone) -> Time {
 }
 
 /// Newer zone rules move a planned tick so that it keeps its civil time.
-pub(super) fn follow_newer_rules(job: &mut Job) {
-    let timing = &job.definition.timing;
-    if let Some(plan) = &mut job.state.plan
+pub(super) fn follow_newer_rules(schedule: &mut Schedule) {
+    let timing = &schedule.definition.timing;
+    if let Some(plan) = &mut schedule.state.plan
         && plan.basis.is_some_and(|basis| basis.rules < Zone::rules_version())
     {
         plan.tick = by_our_rules(*plan, timing.zone);
@@ -88,9 +88,9 @@ pub(super) fn follow_newer_rules(job: &mut Job) {
 }
 
 /// After the clock is set back, a pending run must not wait for its time to come round again.
-pub fn review_waits(job: &mut Job, now: Time) {
-    let longest_backoff = job.definition.options.max_backoff;
-    for run in &mut job.state.live {
+pub fn review_waits(schedule: &mut Schedule, now: Time) {
+    let longest_backoff = schedule.definition.options.max_backoff;
+    for run in &mut schedule.state.live {
         let latest = match run.lane() {
             _ if run.retrying => now + longest_backoff,
             Lane::Backfill | Lane::Ahead => now.max(run.scheduled_at),
@@ -103,24 +103,24 @@ pub fn review_waits(job: &mut Job, now: Time) {
 }
 
 /// Corrects what was planned under older zone rules, or by a clock that has since been set back.
-pub fn review(job: &mut Job, cx: &mut Context) {
-    follow_newer_rules(job);
-    review_waits(job, cx.now);
-    let (now, definition) = (cx.now, job.definition.clone());
-    let (plan, used) = (job.state.plan, job.state.used);
+pub fn review(schedule: &mut Schedule, cx: &mut Context) {
+    follow_newer_rules(schedule);
+    review_waits(schedule, cx.now);
+    let (now, definition) = (cx.now, schedule.definition.clone());
+    let (plan, used) = (schedule.state.plan, schedule.state.used);
     let Some(plan) = plan.filter(|plan| plan.tick > now) else { return };
     if let Some(used) = used.filter(|used| used.tick.min(used.at) > now + Span::DAY) {
         let tick = used.tick;
         cx.log(
             Level::Warning,
-            job,
+            schedule,
             format_args!(
                 "its last tick, {tick}, is over 24 hours ahead, so the clock was wrong; \
              recomputing from now"
             ),
         );
-        job.state.used = None;
-        return start_over(job, now, cx);
+        schedule.state.used = None;
+        return start_over(schedule, now, cx);
     }
     let not_before = definition.options.start.unwrap_or(Time::MIN);
     match definition.timing.rule {
@@ -132,13 +132,13 @@ pub fn review(job: &mut Job, cx: &mut Context) {
             let tick = now + interval;
             let on_old_beat = (plan.tick - tick).0 % interval.0 == 0;
             let tick = if on_old_beat { tick - Span::MICROSECOND } else { tick };
-            set(job, Some(tick.max(not_before)), cx);
+            set(schedule, Some(tick.max(not_before)), cx);
         }
         // It was stored or resumed while the clock was far ahead.
         Rule::Cron(_) if plan.tick > now + Span::DAY => {
             let after = used.map_or(now, |used| used.tick.max(now)).max(not_before);
             if definition.timing.after(after).is_some_and(|tick| tick + Span::DAY < plan.tick) {
-                start_over(job, after, cx);
+                start_over(schedule, after, cx);
             }
         }
         _ => {}

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use super::{CANCELLED_ON_REQUEST, Context, Level, overlap, plan};
+use crate::counters::Measure;
 use crate::definition::{FOREVER, Options};
-use crate::job::{Claim, Job, LiveRun, WorkerId};
 use crate::run::{Run, RunId, RunState};
-use crate::tally::Measure;
+use crate::schedule::{Claim, LiveRun, Schedule};
 use crate::text::{counted, last_line};
 use crate::time::{Span, Time};
+use crate::worker::WorkerId;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
@@ -30,33 +31,33 @@ pub struct Report {
     pub finished_at: Time,
 }
 
-fn position_of(job: &Job, worker: WorkerId, token: i64) -> Option<usize> {
+fn position_of(schedule: &Schedule, worker: WorkerId, token: i64) -> Option<usize> {
     let matches = |claim: Claim| claim.worker == worker && claim.token == token;
-    job.state.live.iter().position(|run| run.claim.is_some_and(matches))
+    schedule.state.live.iter().position(|run| run.claim.is_some_and(matches))
 }
 
 /// The claim with this token, unless it has been lost.
-pub fn own_claim(job: &mut Job, worker: WorkerId, token: i64) -> Option<&mut Claim> {
-    let position = position_of(job, worker, token)?;
-    job.state.live[position].claim.as_mut()
+pub fn own_claim(schedule: &mut Schedule, worker: WorkerId, token: i64) -> Option<&mut Claim> {
+    let position = position_of(schedule, worker, token)?;
+    schedule.state.live[position].claim.as_mut()
 }
 
 /// Applies a report and returns the run as it now stands. `None` means the claim was lost, and
 /// the report is refused.
 pub fn settle(
-    job: &mut Job,
+    schedule: &mut Schedule,
     worker: WorkerId,
     token: i64,
     report: &Report,
     cx: &mut Context,
 ) -> Option<Run> {
-    let position = position_of(job, worker, token)?;
-    let mut run = job.state.live.remove(position);
+    let position = position_of(schedule, worker, token)?;
+    let mut run = schedule.state.live.remove(position);
     let claim = run.claim.take()?;
-    let (at, definition) = (report.finished_at, job.definition.clone());
+    let (at, definition) = (report.finished_at, schedule.definition.clone());
     if report.outcome != Outcome::NotStarted {
         run.started_at = Some(report.started_at);
-        job.state.last_started = run.started_at;
+        schedule.state.last_started = run.started_at;
     }
 
     let cancelled = || (Some(RunState::Cancelled), Some(CANCELLED_ON_REQUEST.into()));
@@ -66,7 +67,7 @@ pub fn settle(
         Outcome::Cancelled => cancelled(),
         Outcome::Failed(error) => {
             let is_last =
-                overlap::must_give_way(job, &run) || fail(&mut run, &definition.options, at);
+                overlap::must_give_way(schedule, &run) || fail(&mut run, &definition.options, at);
             (is_last.then_some(RunState::Failed), Some(error.clone()))
         }
         Outcome::Released if definition.options.recoveries == 0 => {
@@ -77,23 +78,23 @@ pub fn settle(
             run.attempt -= 1;
             (None, run.error.clone())
         }
-        Outcome::Lost(what) => recover(job, &mut run, what, cx),
+        Outcome::Lost(what) => recover(schedule, &mut run, what, cx),
     };
     if end.is_some() || run.retrying {
-        note_attempt(job, &run, report, end, &error, cx);
+        note_attempt(schedule, &run, report, end, &error, cx);
     }
 
     run.retrying |= claim.is_retry && report.outcome == Outcome::NotStarted;
 
-    let outcome = match end.or(job.name.is_none().then_some(RunState::Cancelled)) {
+    let outcome = match end.or(schedule.name.is_none().then_some(RunState::Cancelled)) {
         Some(state) => {
-            cx.finish(job, &run, state, at, error);
+            cx.finish(schedule, &run, state, at, error);
             cx.finished.last().cloned()
         }
         None => {
             // They all share one row, so only a few keep a whole traceback while they wait.
             let is_crowded =
-                job.state.live.iter().filter(|run| run.error.is_some()).nth(3).is_some();
+                schedule.state.live.iter().filter(|run| run.error.is_some()).nth(3).is_some();
             run.error = error.map(|error| {
                 if is_crowded {
                     last_line(&error).chars().take(200).collect::<String>().into()
@@ -101,20 +102,20 @@ pub fn settle(
                     error
                 }
             });
-            job.state.live.insert(position, run);
-            Some(job.state.live[position].to_run(job.id))
+            schedule.state.live.insert(position, run);
+            Some(schedule.state.live[position].to_run(schedule.id))
         }
     };
-    plan::after_settling(job, at, cx);
+    plan::after_settling(schedule, at, cx);
     outcome
 }
 
 /// Re-runs or fails every run that `is_dead` workers hold.
-pub fn reap(job: &mut Job, is_dead: impl Fn(WorkerId) -> bool, cx: &mut Context) {
-    for claim in job.claims().filter(|claim| is_dead(claim.worker)).collect::<Vec<_>>() {
+pub fn reap(schedule: &mut Schedule, is_dead: impl Fn(WorkerId) -> bool, cx: &mut Context) {
+    for claim in schedule.claims().filter(|claim| is_dead(claim.worker)).collect::<Vec<_>>() {
         let outcome = Outcome::Lost("its process died or lost its lease");
         let report = Report { outcome, started_at: claim.at, finished_at: cx.now };
-        settle(job, claim.worker, claim.token, &report, cx);
+        settle(schedule, claim.worker, claim.token, &report, cx);
     }
 }
 
@@ -130,35 +131,36 @@ fn fail(run: &mut LiveRun, options: &Options, at: Time) -> bool {
 }
 
 fn recover(
-    job: &Job,
+    schedule: &Schedule,
     run: &mut LiveRun,
     what: &str,
     cx: &mut Context,
 ) -> (Option<RunState>, Option<Arc<str>>) {
-    let (id, allowed) = (RunId { job: job.id, seq: run.seq }, job.definition.options.recoveries);
+    let (id, allowed) =
+        (RunId { schedule: schedule.id, seq: run.seq }, schedule.definition.options.recoveries);
     run.crashes += 1;
     if run.crashes <= allowed {
-        cx.log(Level::Warning, job, format_args!("run {id} will run again: {what}"));
+        cx.log(Level::Warning, schedule, format_args!("run {id} will run again: {what}"));
         return (None, Some(what.into()));
     }
     let why = format!("{what}, {} in all (recoveries={allowed})", counted(run.crashes, "time"));
-    cx.log(Level::Error, job, format_args!("run {id} failed: {why}"));
+    cx.log(Level::Error, schedule, format_args!("run {id} failed: {why}"));
     (Some(RunState::Failed), Some(why.into()))
 }
 
 /// Updates what status and metrics say of the latest attempt.
 fn note_attempt(
-    job: &mut Job,
+    schedule: &mut Schedule,
     run: &LiveRun,
     report: &Report,
     end: Option<RunState>,
     error: &Option<Arc<str>>,
     cx: &mut Context,
 ) {
-    let state = &mut job.state;
+    let state = &mut schedule.state;
     let duration = (report.finished_at - report.started_at).max(Span::ZERO);
     (state.last_finished, state.last_duration) = (Some(report.finished_at), Some(duration));
-    cx.tally.observe(Measure::Duration, duration);
+    cx.counters.observe(Measure::Duration, duration);
     match end {
         Some(RunState::Succeeded) => {
             (state.last_success, state.failures, state.last_error) = (state.last_finished, 0, None);
@@ -167,6 +169,6 @@ fn note_attempt(
         _ => (state.failures, state.last_error) = (state.failures.saturating_add(1), error.clone()),
     }
     if run.retrying {
-        cx.tally.count_retry();
+        cx.counters.count_retry();
     }
 }

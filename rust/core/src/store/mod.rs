@@ -1,6 +1,6 @@
 //! Where rows are kept. A store locks, loads and writes them atomically, and decides nothing.
 //!
-//! Queries are written once, in [`crate::ledger`], in the SQL that both back ends understand:
+//! Queries are written once, in [`crate::repository`], in the SQL that both back ends understand:
 //! parameters are `$1`, a list is `= ANY($1)`, and `cron_now()` reads the store's clock.
 
 mod address;

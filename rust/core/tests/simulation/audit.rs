@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use zenzip_core::definition::FOREVER;
-use zenzip_core::engine::attempt::Attempt;
-use zenzip_core::job::Job;
+use zenzip_core::dispatch::attempt::Attempt;
 use zenzip_core::policy::Log;
-use zenzip_core::run::{Cause, JobId, Run, RunId, RunState};
+use zenzip_core::run::{Cause, Run, RunId, RunState, ScheduleId};
+use zenzip_core::schedule::Schedule;
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::jitter::JitterMode;
 
@@ -36,7 +36,7 @@ pub struct Audit {
     pub clock_went_back: bool,
     executions: Vec<Execution>,
     by_run: BTreeMap<RunId, Vec<usize>>,
-    eras: BTreeMap<JobId, Vec<Era>>,
+    eras: BTreeMap<ScheduleId, Vec<Era>>,
 }
 
 impl Audit {
@@ -50,11 +50,11 @@ impl Audit {
         }
     }
 
-    pub fn note_timing(&mut self, job: &Job, now: Time) {
-        let beat = Beat::of(&job.definition.timing.rule);
-        let eras = self.eras.entry(job.id).or_default();
+    pub fn note_timing(&mut self, schedule: &Schedule, now: Time) {
+        let beat = Beat::of(&schedule.definition.timing.rule);
+        let eras = self.eras.entry(schedule.id).or_default();
         if eras.last().is_none_or(|era| era.beat != beat) {
-            eras.push(Era { beat, since: now, after_seq: job.state.last_seq });
+            eras.push(Era { beat, since: now, after_seq: schedule.state.last_seq });
         }
     }
 
@@ -86,14 +86,14 @@ impl Audit {
     }
 
     /// Limits hold among the handlers that are executing, and a healthy process keeps its runs.
-    pub fn check_limits(&mut self, processes: &[Process], jobs: &[Job]) {
-        let (mut per_job, mut in_group) = (BTreeMap::<JobId, usize>::new(), 0);
+    pub fn check_limits(&mut self, processes: &[Process], schedules: &[Schedule]) {
+        let (mut per_schedule, mut in_group) = (BTreeMap::<ScheduleId, usize>::new(), 0);
         for process in processes {
             for handler in &process.handlers {
                 let (id, definition) = (handler.attempt.id, &handler.attempt.definition);
-                let job = jobs.iter().find(|job| job.id == id.job);
-                if !job.is_some_and(|job| {
-                    job.claims().any(|claim| claim.token == handler.attempt.token)
+                let schedule = schedules.iter().find(|schedule| schedule.id == id.schedule);
+                if !schedule.is_some_and(|schedule| {
+                    schedule.claims().any(|claim| claim.token == handler.attempt.token)
                 }) {
                     assert!(
                         process.troubled + LEASE >= handler.started,
@@ -101,30 +101,30 @@ impl Audit {
                     );
                     continue;
                 }
-                let running = per_job.entry(id.job).or_default();
+                let running = per_schedule.entry(id.schedule).or_default();
                 *running += 1;
                 in_group += u32::from(!definition.group().is_empty());
                 assert!(*running <= definition.slots(), "run {id} overlaps too many others");
                 assert!(in_group <= GROUP_LIMIT, "run {id} overfills its group");
             }
         }
-        self.count("parked", jobs.iter().any(Job::has_parked).into());
+        self.count("parked", schedules.iter().any(Schedule::has_parked).into());
     }
 
-    /// `runs` is the job's whole history, oldest first.
-    pub fn check_history(&mut self, job: &Job, runs: &[Run]) {
+    /// `runs` is the schedule's whole history, oldest first.
+    pub fn check_history(&mut self, schedule: &Schedule, runs: &[Run]) {
         let numbers = Vec::from_iter(runs.iter().map(|run| run.id.seq));
         assert_eq!(
             numbers,
-            Vec::from_iter(1..=job.state.last_seq),
+            Vec::from_iter(1..=schedule.state.last_seq),
             "{} lost or doubled a row",
-            job.name()
+            schedule.name()
         );
         for run in runs {
-            self.count(run.state.word(), run.count);
+            self.count(run.state.into(), run.count);
             self.check_result(run);
         }
-        let eras = &self.eras[&job.id];
+        let eras = &self.eras[&schedule.id];
         for (position, era) in eras.iter().enumerate() {
             let last_seq = eras.get(position + 1).map(|next| next.after_seq);
             let in_era = |run: &&Run| {
@@ -134,8 +134,8 @@ impl Audit {
                 .iter()
                 .filter(in_era)
                 .filter(|run| matches!(run.cause, Cause::Timer | Cause::Catchup));
-            let next = job.state.plan.filter(|_| last_seq.is_none()).map(|plan| plan.tick);
-            self.check_ticks(job.name(), era, &Vec::from_iter(ticks), next);
+            let next = schedule.state.plan.filter(|_| last_seq.is_none()).map(|plan| plan.tick);
+            self.check_ticks(schedule.name(), era, &Vec::from_iter(ticks), next);
         }
     }
 

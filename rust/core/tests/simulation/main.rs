@@ -63,5 +63,5 @@ fn promises_hold_under_faults() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    assert_eq!(simulate(7), simulate(7));
+    assert_eq!(world::World::new(7).run(), world::World::new(7).run());
 }

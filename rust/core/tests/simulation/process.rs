@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use zenzip_core::engine::attempt::{Attempt, Ending};
-use zenzip_core::engine::pool::Arrival;
+use zenzip_core::dispatch::attempt::Attempt;
+use zenzip_core::dispatch::pool::Arrival;
 use zenzip_core::engine::{Engine, Remote};
-use zenzip_core::ledger::registry::Kind;
 use zenzip_core::lock;
+use zenzip_core::policy::abort::Ending;
 use zenzip_core::time::{Span, Time};
+use zenzip_core::worker::Executor;
 
 use crate::audit::Audit;
 use crate::faults::Faults;
@@ -51,7 +52,7 @@ impl Process {
 
     /// Ends the handlers whose time is up, turns the engine, and starts what it hands over.
     pub fn act(&mut self, now: Time, is_calm: bool, rng: &mut Rng, audit: &mut Audit) {
-        let hub = self.remote.hub.clone();
+        let dispatcher = self.remote.dispatcher.clone();
         for handler in self.handlers.extract_if(.., |handler| handler.ends <= now) {
             let raises = !is_calm && rng.u8(..4) == 0;
             audit.ended(handler.execution, raises);
@@ -60,7 +61,7 @@ impl Process {
             } else {
                 Ending::Returned
             };
-            hub.finish(&handler.attempt, ending);
+            dispatcher.finish(&handler.attempt, ending);
         }
 
         let sleep = self.engine.turn().expect("no injected fault is a lasting one");
@@ -69,28 +70,31 @@ impl Process {
         if std::mem::take(&mut lock(&self.faults).has_failed) {
             self.troubled = now;
         }
-        hub.errands.take();
-        audit.read_logs(hub.logs.take());
+        dispatcher.host_requests.take();
+        audit.read_logs(dispatcher.logs.take());
         if self.is_gone() {
             return;
         }
-        if let Some(wait) = hub.opens_in(hub.clock.now()) {
+        if let Some(wait) = dispatcher.opens_in(dispatcher.clock.now()) {
             self.wakes = self.wakes.min(now + wait);
             return;
         }
 
-        let busy =
-            self.handlers.iter().filter(|handler| handler.attempt.kind == Kind::Thread).count();
-        let on_threads = std::iter::from_fn(|| hub.take_for_thread(Arrival::FromHandler))
+        let busy = self
+            .handlers
+            .iter()
+            .filter(|handler| handler.attempt.executor == Executor::Thread)
+            .count();
+        let on_threads = std::iter::from_fn(|| dispatcher.take_for_thread(Arrival::FromHandler))
             .take(self.threads - busy);
-        for attempt in Vec::from_iter(on_threads).into_iter().chain(hub.take_for_loop()) {
+        for attempt in Vec::from_iter(on_threads).into_iter().chain(dispatcher.take_for_loop()) {
             let millis = match rng.u8(..10) {
                 _ if is_calm => 1,
                 0..6 => rng.i64(0..10),
                 6..9 => rng.i64(100..2_500),
                 _ => rng.i64(2_500..9_000),
             };
-            let execution = audit.started(&attempt, hub.clock.now());
+            let execution = audit.started(&attempt, dispatcher.clock.now());
             assert!(
                 self.handlers.iter().all(|other| other.attempt.id != attempt.id),
                 "run {} is doubled",
@@ -111,7 +115,7 @@ impl Process {
         {
             handler.ends = now;
         }
-        if hub.has_news_for_engine() {
+        if dispatcher.has_events() {
             self.wakes = now;
         }
     }

@@ -2,10 +2,10 @@
 
 use fastrand::Rng;
 use zenzip_core::definition::{Declaration, Declarer, Flavor, Given, Value};
-use zenzip_core::ledger::registry::Kind;
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::Rule;
 use zenzip_core::timing::zone::Zone;
+use zenzip_core::worker::Executor;
 
 pub const GROUP: &str = "group";
 pub const GROUP_LIMIT: u32 = 2;
@@ -21,11 +21,11 @@ pub enum Beat {
 }
 
 #[derive(Debug, Clone)]
-pub struct Schedule {
+pub struct Recipe {
     pub name: String,
     pub beat: Beat,
     pub is_added: bool,
-    pub kind: Kind,
+    pub kind: Executor,
     options: Vec<(String, Value)>,
 }
 
@@ -51,8 +51,8 @@ impl Beat {
     }
 }
 
-impl Schedule {
-    pub fn random(name: String, is_added: bool, rng: &mut Rng, now: Time) -> Schedule {
+impl Recipe {
+    pub fn random(name: String, is_added: bool, rng: &mut Rng, now: Time) -> Recipe {
         let text =
             |words: &[&str]| Vec::from_iter(words.iter().map(|word| Value::Text(word.to_string())));
         let numbers = |numbers: &[f64]| Vec::from_iter(numbers.iter().copied().map(Value::Number));
@@ -81,8 +81,8 @@ impl Schedule {
         if is_added {
             options.push(("handler".into(), Value::Text(HANDLER.into())));
         }
-        let kind = if rng.u8(..4) == 0 { Kind::Loop } else { Kind::Thread };
-        Schedule { name, beat: Beat::random(rng, now), is_added, kind, options }
+        let kind = if rng.u8(..4) == 0 { Executor::Loop } else { Executor::Thread };
+        Recipe { name, beat: Beat::random(rng, now), is_added, kind, options }
     }
 
     pub fn declaration(&self) -> Declaration {

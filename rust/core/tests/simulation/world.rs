@@ -5,22 +5,22 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use zenzip_core::clock::{Clock, Source};
 use zenzip_core::control::Control;
-use zenzip_core::engine::roster::Roster;
+use zenzip_core::engine::Declarations;
 use zenzip_core::engine::{Drive, Engine, Settings};
 use zenzip_core::error::Error;
-use zenzip_core::job::Job;
-use zenzip_core::ledger::find::Find;
-use zenzip_core::ledger::registry::Kind;
-use zenzip_core::ledger::session::Session;
+use zenzip_core::repository::find::Find;
+use zenzip_core::repository::session::Session;
 use zenzip_core::run::{Run, RunState};
+use zenzip_core::schedule::Schedule;
 use zenzip_core::store::{Access, Address, Lock, Role};
 use zenzip_core::time::{Span, Time};
+use zenzip_core::worker::Executor;
 use zenzip_core::{lock, os};
 
 use crate::audit::{Audit, Coverage};
 use crate::faults::{Clocks, Faults, Faulty};
 use crate::process::Process;
-use crate::schedules::{Beat, GROUP, GROUP_LIMIT, HANDLER, Schedule};
+use crate::schedules::{Beat, GROUP, GROUP_LIMIT, HANDLER, Recipe};
 
 pub const LEASE: Span = Span::millis(3_000);
 const STORM: Span = Span::millis(60_000);
@@ -34,7 +34,7 @@ pub struct World {
     address: Address,
     control: Control,
     observer: Session,
-    schedules: Vec<Schedule>,
+    recipes: Vec<Recipe>,
     processes: Vec<Process>,
     audit: Audit,
     may_go_back: bool,
@@ -54,9 +54,9 @@ impl World {
         };
         let (control, observer) = (Control::new(session(), os::Process::default()), session());
         let schedules = (0..rng.usize(2..6))
-            .map(|n| Schedule::random(format!("s{n}"), n > 2, &mut rng, clocks.wall()));
+            .map(|n| Recipe::random(format!("s{n}"), n > 2, &mut rng, clocks.wall()));
         World {
-            schedules: schedules.collect(),
+            recipes: schedules.collect(),
             may_go_back: rng.u8(..3) == 0,
             rng,
             clocks,
@@ -71,7 +71,7 @@ impl World {
     }
 
     pub fn run(mut self) -> Coverage {
-        for position in 0..self.schedules.len() {
+        for position in 0..self.recipes.len() {
             self.add(position);
         }
         self.start_process();
@@ -81,9 +81,9 @@ impl World {
             self.disturb();
         }
         self.check_progress();
-        for job in self.jobs() {
-            let history = self.history(&job);
-            self.audit.check_history(&job, &history);
+        for schedule in self.schedules() {
+            let history = self.history(&schedule);
+            self.audit.check_history(&schedule, &history);
         }
         self.audit.coverage
     }
@@ -108,36 +108,36 @@ impl World {
                 self.note_timings();
             }
             if has_started_one {
-                let jobs = self.jobs();
-                self.audit.check_limits(&self.processes, &jobs);
+                let schedules = self.schedules();
+                self.audit.check_limits(&self.processes, &schedules);
             }
         }
         lock(&self.clocks.0).0 = end;
     }
 
-    fn jobs(&mut self) -> Vec<Job> {
-        let read = self.observer.with(Access::Read, |ledger| {
-            ledger.load(Find::After { id: 0, limit: EVERYTHING }, Lock::None)?;
-            Ok(ledger.entries.drain(..).map(|entry| entry.job).collect())
+    fn schedules(&mut self) -> Vec<Schedule> {
+        let read = self.observer.with(Access::Read, |batch| {
+            batch.load(Find::After { id: 0, limit: EVERYTHING }, Lock::None)?;
+            Ok(batch.entries.drain(..).map(|entry| entry.schedule).collect())
         });
         read.unwrap()
     }
 
     /// Oldest first.
-    fn history(&self, job: &Job) -> Vec<Run> {
-        let records = self.control.history(job.name.as_deref(), None, EVERYTHING).unwrap();
+    fn history(&self, schedule: &Schedule) -> Vec<Run> {
+        let records = self.control.history(schedule.name.as_deref(), None, EVERYTHING).unwrap();
         records.into_iter().rev().map(|record| record.run).collect()
     }
 
     fn note_timings(&mut self) {
-        for job in self.jobs() {
-            self.audit.note_timing(&job, self.clocks.wall());
+        for schedule in self.schedules() {
+            self.audit.note_timing(&schedule, self.clocks.wall());
         }
     }
 
     fn add(&mut self, position: usize) {
-        if self.schedules[position].is_added {
-            self.control.add(&[self.schedules[position].declaration()]).unwrap();
+        if self.recipes[position].is_added {
+            self.control.add(&[self.recipes[position].declaration()]).unwrap();
             self.note_timings();
         }
     }
@@ -146,13 +146,13 @@ impl World {
     fn start_process(&mut self) {
         let (rng, is_calm, now) = (&mut self.rng, self.is_calm, self.clocks.steady());
         let declared = self
-            .schedules
+            .recipes
             .iter()
             .filter(|schedule| !schedule.is_added && (is_calm || rng.u8(..6) > 0));
         let declared = Vec::from_iter(declared.cloned());
         let handler = (is_calm || rng.u8(..6) > 0)
-            .then(|| (HANDLER.into(), [Kind::Thread, Kind::Loop][rng.usize(..2)]));
-        let roster = Roster {
+            .then(|| (HANDLER.into(), [Executor::Thread, Executor::Loop][rng.usize(..2)]));
+        let declarations = Declarations {
             declared: declared
                 .iter()
                 .map(|schedule| (schedule.declaration(), schedule.kind))
@@ -165,7 +165,11 @@ impl World {
             threads: rng.usize(1..5),
             history: EVERYTHING as u32,
             limits: [(GROUP.into(), GROUP_LIMIT)].into(),
-            drive: if is_calm || rng.u8(..8) > 0 { Drive::Timer } else { Drive::SweepsAndTriggers },
+            drive: if is_calm || rng.u8(..8) > 0 {
+                Drive::Timer
+            } else {
+                Drive::RequestsAndTriggers
+            },
         };
         let (clock, faults) =
             (Clock::new(self.clocks.clone(), None), Arc::<Mutex<Faults>>::default());
@@ -174,7 +178,7 @@ impl World {
             Faulty { inner, faults: faults.clone(), rng: rng.fork(), is_remote: rng.bool() };
         let (threads, session) =
             (settings.threads, Session::new(Box::new(store), clock, rng.fork()));
-        let mut engine = Engine::new(session, settings, roster, os::Process::default());
+        let mut engine = Engine::new(session, settings, declarations, os::Process::default());
         engine.join().unwrap();
         self.note_timings();
 
@@ -239,8 +243,8 @@ impl World {
     }
 
     fn steer(&mut self) {
-        let (position, now) = (self.rng.usize(..self.schedules.len()), self.clocks.wall());
-        let (name, control) = (self.schedules[position].name.clone(), &self.control);
+        let (position, now) = (self.rng.usize(..self.recipes.len()), self.clocks.wall());
+        let (name, control) = (self.recipes[position].name.clone(), &self.control);
         let result = match self.rng.u8(..12) {
             0 => control.pause(&name),
             1 | 2 => control.resume(&name),
@@ -264,7 +268,7 @@ impl World {
             }),
             choice => {
                 if choice == 10 {
-                    self.schedules[position].beat = Beat::random(&mut self.rng, now);
+                    self.recipes[position].beat = Beat::random(&mut self.rng, now);
                 }
                 return self.add(position);
             }
@@ -280,38 +284,38 @@ impl World {
         self.is_calm = true;
         self.processes.iter().for_each(|process| *lock(&process.faults) = Faults::default());
         self.start_process();
-        let before = self.jobs();
-        for name in before.iter().filter_map(|job| job.name.as_deref()) {
+        let before = self.schedules();
+        for name in before.iter().filter_map(|schedule| schedule.name.as_deref()) {
             self.control.resume(name).unwrap();
         }
         // Cron waits for a clock that was set back to pass its last tick again.
         let planned = before
             .iter()
-            .filter_map(|job| job.state.plan)
+            .filter_map(|schedule| schedule.state.plan)
             .map(|plan| plan.tick - self.clocks.wall())
             .max();
         self.run_for(CALM + planned.unwrap_or_default().max(Span::ZERO));
 
         let now = self.clocks.wall();
-        for job in self.jobs() {
-            assert!(job.name.is_some(), "a removed job lingers");
-            let (name, history) = (job.name(), self.history(&job));
+        for schedule in self.schedules() {
+            assert!(schedule.name.is_some(), "a removed schedule lingers");
+            let (name, history) = (schedule.name(), self.history(&schedule));
             let stuck = history
                 .iter()
                 .find(|run| !run.state.is_finished() && run.fired_at < now - Span::SECOND);
-            assert_eq!(stuck, None, "{name} made no progress: {:?}", job.state);
+            assert_eq!(stuck, None, "{name} made no progress: {:?}", schedule.state);
             assert!(
-                job.next().is_none_or(|plan| plan.due() > now - Span::SECOND),
+                schedule.next().is_none_or(|plan| plan.due() > now - Span::SECOND),
                 "{name} is overdue"
             );
             let is_recent = |run: &Run| {
                 run.state == RunState::Succeeded && run.fired_at > now - Span::SECOND * 12
             };
-            let is_one_off = job.definition.timing.spec().starts_with("once");
+            let is_one_off = schedule.definition.timing.spec().starts_with("once");
             assert!(
                 is_one_off || history.iter().any(is_recent),
                 "{name} has stopped running: {:?}",
-                job.state
+                schedule.state
             );
         }
     }

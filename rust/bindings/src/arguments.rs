@@ -1,0 +1,92 @@
+//! Python objects as the core's option values.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyDelta, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTzInfo};
+use zenzip_core::definition::{Given, Value};
+use zenzip_core::error::Checked;
+use zenzip_core::text::quoted;
+
+use crate::errors::invalid;
+use crate::{json, times};
+
+/// Its `repr`, shortened and safe to print.
+pub fn shown(object: &Bound<'_, PyAny>) -> String {
+    let text =
+        quoted(&object.repr().map_or("?".into(), |repr| repr.to_string_lossy().into_owned()));
+    text[1..text.len() - 1].into()
+}
+
+/// A copy, since reading the items may run Python code that changes the mapping.
+pub fn items<'py>(
+    mapping: &Bound<'py, PyMapping>,
+) -> PyResult<Vec<(Bound<'py, PyAny>, Bound<'py, PyAny>)>> {
+    match mapping.cast::<PyDict>() {
+        Ok(dict) => Ok(dict.iter().collect()),
+        Err(_) => mapping.items()?.extract(),
+    }
+}
+
+fn key_of(key: &Bound<'_, PyAny>) -> String {
+    key.extract().unwrap_or_else(|_| shown(key))
+}
+
+fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let py = object.py();
+    Ok(if let Some(text) = object.cast::<PyString>().ok().and_then(|text| text.to_str().ok()) {
+        Value::Text(text.into())
+    } else if object.is_instance_of::<PyBool>() {
+        Value::Other(shown(object))
+    } else if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>() {
+        Value::Number(object.extract().unwrap_or(f64::MAX))
+    } else if object.is_instance_of::<PyDelta>() {
+        Value::Duration(times::span(object)?)
+    } else if object.is_instance(times::datetime_type(py)?)? {
+        times::instant(object)?.map_or_else(|| Value::Naive(shown(object)), Value::Instant)
+    } else if object.is_instance_of::<PyTzInfo>() {
+        // `ZoneInfo` and `datetime.UTC` both print as their names.
+        Value::Text(object.str()?.to_string_lossy().into_owned())
+    } else if object.hasattr(intern!(py, "__index__"))? {
+        object.extract().map_or_else(|_| Value::Other(shown(object)), Value::Number)
+    } else {
+        Value::Other(shown(object))
+    })
+}
+
+pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let is_plain = object.is_instance_of::<PyString>() || object.is_instance_of::<PyInt>();
+    let Some(mapping) = (!is_plain).then(|| object.cast::<PyMapping>().ok()).flatten() else {
+        return scalar(object);
+    };
+    let entries = items(mapping)?.into_iter().map(|(key, item)| Ok((key_of(&key), scalar(&item)?)));
+    entries.collect::<PyResult<_>>().map(Value::Map)
+}
+
+/// Reads one argument, and names it if it is refused.
+pub fn read<T>(
+    name: &str,
+    object: &Bound<'_, PyAny>,
+    read: impl FnOnce(&Value) -> Checked<T>,
+) -> PyResult<T> {
+    let value = value(object)?;
+    read(&value).map_err(|cause| invalid(value.refused(name, &cause)))
+}
+
+#[pyfunction]
+pub fn seconds(name: &str, duration: &Bound<'_, PyAny>) -> PyResult<f64> {
+    read(name, duration, Value::span).map(|span| span.as_seconds())
+}
+
+/// Adds the options of a mapping. `None` stands for an option left out.
+pub fn add_options(given: &mut Given, options: &Bound<'_, PyMapping>) -> PyResult<()> {
+    for (key, item) in items(options)? {
+        let key = key_of(&key);
+        let value = match key.as_str() {
+            _ if item.is_none() => Value::Nothing,
+            "args" if item.cast::<PyMapping>().is_ok() => Value::Json(json::encode(&item)),
+            _ => value(&item)?,
+        };
+        given.0.push((key, value));
+    }
+    Ok(())
+}

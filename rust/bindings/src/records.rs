@@ -1,0 +1,132 @@
+//! The core's records as dicts, from which Python builds its value classes.
+
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+use zenzip_core::control::{Problem, Status, Summary};
+use zenzip_core::counters::{BOUNDS, Measure};
+use zenzip_core::run::Record;
+use zenzip_core::timing::zone::Zone;
+use zenzip_core::worker::Worker;
+
+use crate::times::{PyZone, timedelta};
+
+pub type Fields<'py> = Bound<'py, PyDict>;
+
+macro_rules! fields {
+    ($py:ident, $($name:ident: $value:expr),* $(,)?) => {{
+        let fields = PyDict::new($py);
+        $(fields.set_item(pyo3::intern!($py, stringify!($name)), $value)?;)*
+        PyResult::Ok(fields)
+    }};
+}
+
+pub fn each<'py, T>(
+    py: Python<'py>,
+    records: Vec<T>,
+    convert: fn(Python<'py>, &T) -> PyResult<Fields<'py>>,
+) -> PyResult<Vec<Fields<'py>>> {
+    records.into_iter().map(|record| convert(py, &record)).collect()
+}
+
+pub fn run<'py>(py: Python<'py>, Record { schedule, zone, run }: &Record) -> PyResult<Fields<'py>> {
+    let zone = PyZone::new(py, *zone)?;
+    fields!(py,
+        id: run.id.number(),
+        schedule: &**schedule,
+        state: <&str>::from(run.state),
+        scheduled_at: zone.datetime(py, run.scheduled_at)?,
+        started_at: zone.optional(py, run.started_at)?,
+        finished_at: zone.optional(py, run.finished_at)?,
+        attempt: run.attempt,
+        cause: <&str>::from(run.cause),
+        error: run.error.as_deref(),
+        count: run.count,
+    )
+}
+
+/// The value that some JSON stands for.
+fn parsed<'py>(py: Python<'py>, json: &str) -> PyResult<Bound<'py, PyAny>> {
+    static LOADS: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
+    LOADS.import(py, "json", "loads")?.call1((json,))
+}
+
+fn args<'py>(py: Python<'py>, json: Option<&str>) -> PyResult<Bound<'py, PyAny>> {
+    json.map_or_else(|| Ok(PyDict::new(py).into_any()), |json| parsed(py, json))
+}
+
+pub fn status<'py>(py: Python<'py>, status: &Status) -> PyResult<Fields<'py>> {
+    let (timing, options) = (&status.definition.timing, &status.definition.options);
+    let zone = PyZone::new(py, timing.zone)?;
+    fields!(py,
+        name: &*status.name,
+        spec: timing.spec(),
+        description: timing.describe(),
+        timezone: timing.zone.name(),
+        queue: format!("zenzip.schedule.{}", status.name),
+        active: status.active,
+        paused: status.paused,
+        next_fire: zone.optional(py, status.next_fire)?,
+        pending: status.pending,
+        running: status.running,
+        last_started: zone.optional(py, status.last_started)?,
+        last_finished: zone.optional(py, status.last_finished)?,
+        last_success: zone.optional(py, status.last_success)?,
+        last_duration: status.last_duration.map(|span| timedelta(py, span)).transpose()?,
+        failures: status.failures,
+        last_error: status.last_error.as_deref(),
+        stuck: status.stuck,
+        handler: options.handler.as_deref(),
+        group: options.group.as_deref(),
+        args: args(py, status.args.as_deref())?,
+    )
+}
+
+pub fn problem<'py>(py: Python<'py>, problem: &Problem) -> PyResult<Fields<'py>> {
+    fields!(py,
+        text: problem.sentence(),
+        kind: problem.kind,
+        schedule: &problem.schedule,
+        detail: &problem.detail,
+    )
+}
+
+pub fn process<'py>(py: Python<'py>, worker: &Worker) -> PyResult<Fields<'py>> {
+    let (info, utc) = (&worker.info, PyZone::new(py, Zone::UTC)?);
+    fields!(py,
+        host: &info.process.host,
+        pid: info.process.pid,
+        started_at: utc.datetime(py, info.started_at)?,
+        last_seen: utc.datetime(py, worker.lease_until - info.lease)?,
+        threads: info.threads,
+        timer: info.timer,
+        version: &info.version,
+    )
+}
+
+pub fn summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Fields<'py>> {
+    let Summary { counts, dormant, processes, counters } = summary;
+    let histogram = |measure| {
+        let (buckets, sum) = counters.histogram(measure);
+        let bounds = BOUNDS.iter().map(|bound| bound.as_seconds()).chain([f64::INFINITY]);
+        let buckets = pyo3::types::PyTuple::new(py, Vec::from_iter(bounds.zip(buckets)))?;
+        fields!(py, buckets: buckets, sum: sum.as_seconds())
+    };
+    let outcomes = PyDict::new(py);
+    for (state, count) in counters.outcomes() {
+        outcomes.set_item(<&str>::from(state), count)?;
+    }
+    fields!(py,
+        schedules: counts.schedules,
+        dormant: dormant,
+        paused: counts.paused,
+        failing: counts.failing,
+        pending: counts.pending,
+        running: counts.running,
+        processes: processes,
+        outcomes: outcomes,
+        retries: counters.retries(),
+        last_success: PyZone::new(py, Zone::UTC)?.optional(py, counters.last_success())?,
+        lateness: histogram(Measure::Lateness)?,
+        duration: histogram(Measure::Duration)?,
+    )
+}

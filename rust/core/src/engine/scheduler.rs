@@ -1,0 +1,318 @@
+//! Decides when to take a step and how much to claim in it, and acts on what it committed.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::prefetch::Prefetch;
+use super::run_due::RunDueRequest;
+use super::step::{Done, Step, Unsaved};
+use super::{Drive, Settings};
+use crate::dispatch::attempt::Key;
+use crate::dispatch::{Dispatcher, Event, LONGEST_LEAD};
+use crate::error::{Error, Result};
+use crate::policy::Level;
+use crate::policy::abort::{Ending, Reason};
+use crate::policy::capacity::Capacity;
+use crate::policy::capacity::free_in_group;
+use crate::policy::fire::FireContext;
+use crate::policy::manage::AT_ONCE;
+use crate::policy::settle::Outcome;
+use crate::repository::next_work::{NextWork, Queue};
+use crate::repository::session::Session;
+use crate::run::RunId;
+use crate::store::Access;
+use crate::text::{no_limit, quoted};
+use crate::time::{Span, Time};
+use crate::worker::WorkerId;
+
+pub struct Scheduler {
+    worker: WorkerId,
+    dispatcher: Arc<Dispatcher>,
+    settings: Arc<Settings>,
+    /// How early an idle engine commits a fire, so that at the due instant it only wakes a thread.
+    idle_lead: Span,
+    /// Set while it may take new work: from registering until an eviction or a stop.
+    firing: Option<FireContext>,
+    pub next_work: NextWork,
+    /// Whether `next_work` may be out of date.
+    pub is_stale: bool,
+    prefetch: Prefetch,
+    unsaved: Unsaved,
+    /// Attempts that still execute here, although their claims are gone.
+    disowned: HashMap<Key, RunId>,
+    run_due: Vec<RunDueRequest>,
+    /// Groups without a limit that have been logged.
+    unlimited_groups: BTreeSet<String>,
+}
+
+#[derive(Default)]
+pub struct Worked {
+    pub was_evicted: bool,
+}
+
+impl Scheduler {
+    pub fn new(
+        worker: WorkerId,
+        dispatcher: Arc<Dispatcher>,
+        settings: Arc<Settings>,
+        session: &Session,
+    ) -> Scheduler {
+        Scheduler {
+            worker,
+            dispatcher,
+            settings,
+            idle_lead: if session.store.is_remote() { LONGEST_LEAD } else { Span::MILLISECOND },
+            firing: None,
+            next_work: NextWork::default(),
+            is_stale: true,
+            prefetch: Prefetch::default(),
+            unsaved: Unsaved::default(),
+            disowned: HashMap::default(),
+            run_due: Vec::new(),
+            unlimited_groups: BTreeSet::new(),
+        }
+    }
+
+    pub fn start(&mut self, running_since: Time) {
+        let has_timer = self.settings.drive == Drive::Timer;
+        (self.firing, self.is_stale) = (Some(FireContext { running_since, has_timer }), true);
+    }
+
+    /// Takes no more work, and gives back the claims that have not started.
+    pub fn stop(&mut self) {
+        self.firing = None;
+        self.dispatcher.hand_back_all();
+    }
+
+    /// After an eviction, other workers may have every run that this one holds.
+    pub fn disown_attempts(&mut self) {
+        let active = self.dispatcher.active();
+        active.abort_all(&self.dispatcher, Reason::LeaseLost);
+        self.disowned.extend(active.iter().map(|attempt| (attempt.key(), attempt.id)));
+        self.firing = None;
+    }
+
+    /// Has the next turn read the store again, and retry work that was locked.
+    pub fn refresh(&mut self) {
+        self.is_stale = true;
+        self.prefetch.try_again();
+    }
+
+    pub fn look(&mut self, session: &mut Session) -> Result<()> {
+        let asked = session.clock.wall();
+        session.store.with(Access::ReadOnce, |txn| self.next_work.refresh(txn, self.worker))?;
+        if session.store.is_remote() && !self.next_work.workers.is_empty() {
+            session.clock.align(asked, self.next_work.store_time);
+        }
+        for group in self.next_work.queues.iter().map(|queue| &queue.group) {
+            if !group.is_empty()
+                && !self.settings.limits.contains_key(group)
+                && self.unlimited_groups.insert(group.clone())
+            {
+                self.dispatcher.log(Level::Error, no_limit(group));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read_events(&mut self) {
+        self.prefetch.roll(self.dispatcher.clock.steady());
+        let (events, mut active) = (self.dispatcher.events.take(), self.dispatcher.active());
+        for event in events {
+            match event {
+                Event::Finished(attempt, report) => {
+                    active.remove(attempt.key());
+                    self.disowned.remove(&attempt.key());
+                    self.prefetch.note_report(&report);
+                    self.unsaved.reports.push((attempt, report));
+                }
+                Event::TimedOut(attempt) => self.unsaved.timed_out.push(attempt),
+                Event::Wake => {}
+            }
+        }
+    }
+
+    /// Whether no attempt is going on, and every result is saved.
+    pub fn is_idle(&self) -> bool {
+        self.dispatcher.active().is_empty()
+            && self.unsaved.is_empty()
+            && !self.dispatcher.has_events()
+    }
+
+    pub fn has_time_to_spare(&self) -> bool {
+        let soon = self.dispatcher.clock.now() + Span::millis(50);
+        !self.dispatcher.has_events() && self.next_start().is_none_or(|at| at > soon)
+    }
+
+    fn capacity(&self) -> Capacity {
+        // Under the test clock every handler seems instant, however long it waits.
+        let ahead = if self.dispatcher.clock.is_manual() { 0 } else { self.prefetch.ahead() };
+        self.dispatcher.capacity(ahead)
+    }
+
+    /// Only work that is due by then is taken. `Time::MAX` stands for now, and `None` for no work.
+    fn horizon(&self) -> Option<Time> {
+        let requested = self.run_due.iter().map(|request| request.cutoff).max();
+        self.firing.and(match self.settings.drive {
+            Drive::Timer => Some(Time::MAX),
+            Drive::RequestsAndTriggers => requested.or(Some(AT_ONCE)),
+            Drive::Requests => requested,
+        })
+    }
+
+    /// The earliest time at which a step could fire or start something.
+    fn next_start(&self) -> Option<Time> {
+        let (horizon, capacity) = (self.horizon()?, self.capacity());
+        let (clock, steady) = (&self.dispatcher.clock, self.dispatcher.clock.steady());
+        let hold_off = self.prefetch.hold_off(steady);
+        let hold_off = hold_off.filter(|_| self.run_due.is_empty() && !clock.is_manual());
+        let ticks = self.next_work.routes.iter().filter_map(|served| match hold_off {
+            Some(left) if capacity.of(served.executor) == 0 => {
+                Some(served.due?.max(clock.now() + left))
+            }
+            _ => served.due,
+        });
+        let can_start = |queue: &&Queue| {
+            let limit = || self.settings.limits.get(&queue.group).copied();
+            capacity.of(queue.executor) > 0
+                && (queue.group.is_empty() || free_in_group(limit(), queue.running_in_group) > 0)
+        };
+        let queues = self.next_work.queues.iter().filter(can_start).map(|queue| queue.ready);
+        let locked_up_to = self.prefetch.locked_up_to(steady);
+        ticks.chain(queues).filter(|at| *at <= horizon && Some(*at) > locked_up_to).min()
+    }
+
+    /// The earliest time, by the schedules' clock, at which it needs the store.
+    pub fn next_event(&self) -> Option<Time> {
+        if self.is_stale || !self.unsaved.is_empty() { Some(Time::MIN) } else { self.next_start() }
+    }
+
+    /// When it next needs a turn for its own checks, by the steady clock.
+    pub fn next_check(&self) -> Option<Time> {
+        self.prefetch.deadline(self.dispatcher.clock.steady())
+    }
+
+    /// How early to fire. While handlers are at work it is zero, since one may end just in time
+    /// for its schedule's next tick not to be skipped.
+    pub fn lead(&self) -> Span {
+        let is_idle = self.dispatcher.active().is_empty()
+            && self.unsaved.is_empty()
+            && self.run_due.is_empty();
+        if is_idle && !self.dispatcher.clock.is_manual() { self.idle_lead } else { Span::ZERO }
+    }
+
+    /// Takes one step, if there is anything to save or to start.
+    pub fn work(&mut self, session: &mut Session) -> Result<Worked> {
+        let now = self.dispatcher.clock.now();
+        let (lead, next) = (self.lead(), self.next_start());
+        let ahead = next.filter(|at| now < *at && *at <= now + lead);
+        let by = ahead.unwrap_or(now);
+        if self.unsaved.is_empty() && next.is_none_or(|at| at > by) {
+            return Ok(Worked::default());
+        }
+        let mut step = Step {
+            worker: self.worker,
+            settings: &self.settings,
+            next_work: &self.next_work,
+            disowned: &self.disowned,
+            unsaved: &self.unsaved,
+            firing: self.firing.zip(self.horizon()),
+            capacity: self.capacity(),
+            done: Done::default(),
+        };
+        let result = session.caching(|batch| {
+            let now = batch.cx.now;
+            if let Some(due) = ahead.filter(|due| (now..=now + lead).contains(due)) {
+                self.dispatcher.open_at(due);
+                batch.cx.now = due;
+            }
+            step.run(batch)
+        });
+        let done = step.done;
+        if let Err(Error::Unavailable(_)) = result {
+            // The commit may have landed. Fencing makes it safe to report everything again.
+            done.claimed.iter().for_each(|it| self.dispatcher.finish(it, Ending::NeverCalled));
+            self.unsaved.maybe_saved = self.unsaved.maybe_saved.max(done.settled.len());
+        }
+        result?;
+        let worked = Worked { was_evicted: done.was_evicted };
+        self.follow_up(done, by);
+        Ok(worked)
+    }
+
+    fn follow_up(&mut self, done: Done, began: Time) {
+        let did_nothing = done.fired == 0 && done.claimed.is_empty() && self.unsaved.is_empty();
+        if !done.claimed.is_empty() {
+            self.dispatcher.dispatch(&done.claimed);
+            self.prefetch.note_dispatch(self.dispatcher.clock.steady());
+        }
+        for request in &mut self.run_due {
+            done.claimed.iter().for_each(|attempt| request.started(attempt));
+        }
+        let saved = std::mem::take(&mut self.unsaved);
+        for (position, ((attempt, report), run)) in
+            saved.reports.iter().zip(&done.settled).enumerate()
+        {
+            let counts = !matches!(report.outcome, Outcome::NotStarted | Outcome::Released);
+            for request in &mut self.run_due {
+                request.settled(attempt, run.as_ref().filter(|_| counts));
+            }
+            if run.is_none() && counts && position >= saved.maybe_saved {
+                let (schedule, run) = (quoted(&attempt.schedule), attempt.id);
+                let message = format!(
+                    "schedule {schedule}: the result of run {run} was refused, since this process \
+                     had lost its lease on it"
+                );
+                self.dispatcher.log(Level::Warning, message);
+            }
+        }
+
+        self.is_stale |=
+            done.moved_keys || did_nothing || self.next_start().is_some_and(|at| at <= began);
+        if did_nothing {
+            self.prefetch.note_locked(began, self.dispatcher.clock.steady());
+        } else {
+            self.prefetch.try_again();
+        }
+    }
+
+    /// Gives back claims that slow handlers have left waiting, for other processes to take.
+    pub fn hand_back_stranded(&mut self) {
+        let dispatcher = &self.dispatcher;
+        if self.prefetch.is_stranded(dispatcher.pool.head(), dispatcher.clock.steady()) {
+            dispatcher.relieve_threads();
+        }
+    }
+
+    pub fn run_due(&mut self, request: RunDueRequest) {
+        self.run_due.push(request);
+        self.refresh();
+    }
+
+    pub fn fail_run_due(&mut self, error: &Error) {
+        self.run_due.drain(..).for_each(|request| request.answer(Err(error.clone())));
+    }
+
+    /// Answers the requests for which all that was due has had one attempt.
+    pub fn answer_run_due(&mut self, is_running: bool) {
+        for position in (0..self.run_due.len()).rev() {
+            let request = &self.run_due[position];
+            let goes_on = request.is_waiting()
+                || (is_running && (self.is_stale || self.firing.is_none()))
+                || self.next_start().is_some_and(|at| at <= request.cutoff)
+                || self.lacks_capacity_for(request.cutoff);
+            if !goes_on {
+                self.run_due.remove(position).answer(Ok(()));
+            }
+        }
+    }
+
+    /// Whether runs that were ready by `cutoff` only wait for this process to have capacity.
+    fn lacks_capacity_for(&self, cutoff: Time) -> bool {
+        let capacity = self.capacity();
+        let waits = |queue: &Queue| queue.ready <= cutoff && capacity.of(queue.executor) == 0;
+        self.horizon().is_some() && self.next_work.queues.iter().any(waits)
+    }
+}

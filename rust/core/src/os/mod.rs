@@ -1,0 +1,20 @@
+//! All that depends on the operating system. Each function has a portable fallback.
+
+mod files;
+mod fork;
+mod process;
+mod sqlite_locks;
+
+pub use self::files::{create_private, make_private, network_file_system};
+pub use self::fork::{Generation, around_fork, count_forks};
+pub use self::process::{Liveness, Process, die_with};
+pub use self::sqlite_locks::pin_sqlite_locks;
+
+/// Asks for timers that are not rounded up to save power.
+pub fn sharpen_timers() {
+    #[cfg(target_os = "linux")]
+    // SAFETY: it changes one setting of the calling thread.
+    unsafe {
+        libc::prctl(libc::PR_SET_TIMERSLACK, 1_000 as libc::c_ulong);
+    }
+}

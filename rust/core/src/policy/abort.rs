@@ -1,0 +1,105 @@
+//! When an attempt is told to stop, and what that makes of its result.
+
+use strum::IntoStaticStr;
+
+use super::settle::Outcome;
+use crate::text::storable_error;
+use crate::time::{Span, Time};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Timeout,
+    Shutdown,
+    Cancelled,
+    LeaseLost,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Abort {
+    pub reason: Reason,
+    /// Whether the handler looked at its signal afterwards.
+    pub was_seen: bool,
+}
+
+/// How a handler ended.
+#[derive(Debug, Clone)]
+pub enum Ending {
+    Returned,
+    Raised(String),
+    /// The event loop that it ran on was closed.
+    Abandoned,
+    NeverCalled,
+}
+
+/// When to check an attempt's timeout again, or `None` if it has timed out.
+///
+/// A timeout counts from the handler's start, so waiting for a thread uses none of it.
+pub fn next_timeout_check(timeout: Span, started: Option<Time>, now: Time) -> Option<Time> {
+    Some(started.unwrap_or(now) + timeout).filter(|deadline| *deadline > now)
+}
+
+pub fn outcome(ending: Ending, abort: Option<Abort>, timeout: Option<Span>) -> Outcome {
+    let failed = |error: &str| Outcome::Failed(storable_error(error).into());
+    let was_seen = abort.is_some_and(|abort| abort.was_seen);
+    match (abort.map(|abort| abort.reason), ending) {
+        (_, Ending::NeverCalled) => Outcome::NotStarted,
+        (Some(Reason::Cancelled), _) => Outcome::Cancelled,
+        (Some(Reason::Timeout), ending) => {
+            let traceback =
+                if let Ending::Raised(error) = ending { error + "\n" } else { String::new() };
+            let limit = timeout.unwrap_or_default();
+            failed(&format!("{traceback}TimeoutError: timed out after {limit}"))
+        }
+        // A handler that never saw the abort has done all its work.
+        (_, Ending::Returned) if !was_seen => Outcome::Succeeded,
+        (Some(Reason::Shutdown | Reason::LeaseLost), _) | (_, Ending::Returned) => {
+            Outcome::Released
+        }
+        (None, Ending::Raised(error)) => failed(&error),
+        (None, Ending::Abandoned) => Outcome::Lost("the event loop that it ran on was closed"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Ending::*, Reason::*, *};
+
+    #[test]
+    fn an_abort_decides_what_an_ending_means() {
+        let seen = |reason| Some(Abort { reason, was_seen: true });
+        let unseen = |reason| Some(Abort { reason, was_seen: false });
+        let failed = |error: &str| Outcome::Failed(error.into());
+        for (ending, abort, expected) in [
+            (Returned, None, Outcome::Succeeded),
+            (Raised("boom".into()), None, failed("boom")),
+            (Returned, unseen(Shutdown), Outcome::Succeeded),
+            (Returned, seen(Shutdown), Outcome::Released),
+            (Raised("boom".into()), unseen(LeaseLost), Outcome::Released),
+            (Returned, unseen(Cancelled), Outcome::Cancelled),
+            (Returned, unseen(Timeout), failed("TimeoutError: timed out after 1m")),
+            (
+                Raised("boom".into()),
+                seen(Timeout),
+                failed("boom\nTimeoutError: timed out after 1m"),
+            ),
+            (NeverCalled, unseen(Cancelled), Outcome::NotStarted),
+        ] {
+            let case = format!("{ending:?} after {abort:?}");
+            assert_eq!(outcome(ending, abort, Some(Span::MINUTE)), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn a_timeout_counts_from_the_start_of_the_handler() {
+        for (started, now, expected) in [
+            (Some(0), 9, Some(10)),
+            (Some(0), 10, None),
+            (Some(5), 10, Some(15)),
+            (None, 60, Some(70)),
+        ] {
+            let check = next_timeout_check(Span(10), started.map(Time), Time(now));
+            assert_eq!(check, expected.map(Time), "started at {started:?}, now {now}");
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! A worker: one started app, as the other processes see it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::os::Process;
+use crate::time::{Span, Time};
+
+pub type WorkerId = i64;
+
+#[derive(Debug, Clone)]
+pub struct Worker {
+    pub id: WorkerId,
+    /// By the store's clock.
+    pub lease_until: Time,
+    /// Goes up each time that one of its runs is cancelled.
+    pub cancellations: i64,
+    pub info: Arc<WorkerInfo>,
+}
+
+/// What does not change while a worker lives.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerInfo {
+    pub process: Process,
+    pub started_at: Time,
+    pub lease: Span,
+    pub threads: u32,
+    pub timer: bool,
+    pub limits: BTreeMap<String, u32>,
+    pub version: String,
+}
+
+/// Where a worker calls a handler.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Executor {
+    Thread = 0,
+    Loop = 1,
+}
