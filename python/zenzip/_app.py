@@ -64,7 +64,8 @@ class App(Controls):
         timer: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        settings = _core.Settings(scheduler_tick, lease, threads, history, limits or {}, timer)
+        given = {"scheduler_tick": scheduler_tick, "lease": lease, "threads": threads}
+        settings = _core.Settings({**given, "history": history, "limits": limits or None}, timer)
         handle = StoreHandle(store, timezone, core_clock(clock), settings=settings)
         self._registry = Registry()
         self._lifecycle: Lifecycle = Lifecycle(self, handle, self._registry, settings, drain)
@@ -249,7 +250,7 @@ class App(Controls):
         """Runs all that is due, waits for one attempt of each, and returns those runs."""
         engine = self._lifecycle.require_runtime().engine
         with self._lifecycle.blocking("run_due()", "await app.arun_due()"):
-            return engine.run_due(self._waiter)
+            return self._waiter.runs(engine.run_due())
 
     async def arun_due(self) -> list[Run]:
         from zenzip._bridge import in_thread

@@ -5,6 +5,8 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from zenzip._core import brief_duration as brief_duration
+from zenzip._core import counted as counted
 from zenzip._core import last_line as last_line
 
 if TYPE_CHECKING:
@@ -12,34 +14,13 @@ if TYPE_CHECKING:
 
     from zenzip.values import Run, Status
 
-_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+
 # Tabs and newlines stay; other control characters could act on the terminal.
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
 
 
 def printable(text: str) -> str:
     return text.translate(_ESCAPES)
-
-
-def counted(count: int, noun: str) -> str:
-    plural = "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{'' if count == 1 else plural}"
-
-
-def span(seconds: float) -> str:
-    """Its two largest units, such as "3h 20m"."""
-    if seconds < 0.001:
-        return "<1ms"
-    if seconds < 1:
-        return f"{int(seconds * 1000)}ms"
-    if seconds < 10:
-        return f"{round(seconds, 1):g}s"
-    parts: list[str] = []
-    for label, size in _UNITS:
-        count, seconds = divmod(seconds, size)
-        if count or parts:
-            parts.append(f"{count:.0f}{label}" if count else "")
-    return " ".join(parts[:2]).strip()
 
 
 def relative(moment: datetime | None) -> str:
@@ -51,7 +32,7 @@ def relative(moment: datetime | None) -> str:
     if distance == 0:
         return "now"
     step = 1 if distance < 60 else 60 if distance < 10 * 86_400 else 86_400
-    length = span(round(distance / step) * step)
+    length = brief_duration(round(distance / step) * step)
     return f"in {length}" if ahead > 0 else f"{length} ago"
 
 
@@ -87,7 +68,7 @@ def seconds_taken(run: Run) -> float | None:
 
 def took(run: Run) -> str:
     seconds = seconds_taken(run)
-    return "-" if seconds is None else span(seconds)
+    return "-" if seconds is None else brief_duration(seconds)
 
 
 def reason(run: Run) -> str:

@@ -64,9 +64,9 @@ class Waiter(Protocol):
     async def await_finish(self, run: Run) -> Run: ...
 
 
-def run_from(waiter: Waiter, *fields: Any) -> Run:
-    """Makes a run that can be waited for. The core calls this."""
-    run = Run(*fields)
+def run_from(waiter: Waiter, fields: dict[str, Any]) -> Run:
+    """Makes a run that can be waited for."""
+    run = Run(**fields)
     if not run.finished:
         vars(run)["_waiter"] = waiter
     return run

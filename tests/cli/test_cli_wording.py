@@ -13,7 +13,7 @@ from zenzip import _wording as wording
     [(0, "<1ms"), (0.25, "250ms"), (1.26, "1.3s"), (59.9, "59s"), (3_605, "1h"), (93_900, "1d 2h")],
 )
 def test_span(seconds, text):
-    assert wording.span(seconds) == text
+    assert wording.brief_duration(seconds) == text
 
 
 @pytest.mark.parametrize(

@@ -71,19 +71,22 @@ class Controls(Protocol):
         For the next page, pass the last name as `after`. `search` matches any part of a name, and
         `troubled` keeps those that are failing or stuck.
         """
+        from zenzip.values import Status
+
         if name is not None:
-            return self._control().status(name)
-        return self._control().statuses(prefix or "", after or "", search or "", troubled, limit)
+            return Status(**self._control().status(name))
+        page = self._control().statuses(prefix or "", after or "", search or "", troubled, limit)
+        return [Status(**fields) for fields in page]
 
     def history(
         self, name: str | None = None, *, state: State | None = None, limit: int | None = 50
     ) -> list[Run]:
         """Runs of one schedule or of all, unfinished ones included, newest first."""
-        return self._control().history(self._waiter, name, state, limit)
+        return self._waiter.runs(self._control().history(name, state, limit))
 
     def run(self, run_id: int | str) -> Run:
         """One run, by its id."""
-        return self._control().run(self._waiter, run_id)
+        return self._waiter.run(self._control().run(run_id))
 
     def upcoming(self, name: str, limit: int = 10) -> list[datetime]:
         """The coming fires. Only the first has its jitter drawn yet."""
@@ -91,7 +94,7 @@ class Controls(Protocol):
 
     def trigger(self, name: str) -> Run:
         """Starts one run now, even if paused, and returns at once. The next fire stays as it is."""
-        run = self._control().trigger(self._waiter, name)
+        run = self._waiter.run(self._control().trigger(name))
         self._scheduler.notify_change()
         return run
 
@@ -160,16 +163,23 @@ class Controls(Protocol):
 
         if failure := self._scheduler.failure:
             return Health(False, [Problem(failure, "engine")])
-        problems = self._control().problems(overdue)
+        problems = [Problem(**fields) for fields in self._control().problems(overdue)]
         return Health(not problems, problems)
 
     def processes(self) -> list[Process]:
         """The live processes that run this store's schedules."""
-        return self._control().processes()
+        from zenzip.values import Process
+
+        return [Process(**fields) for fields in self._control().processes()]
 
     def summary(self) -> Summary:
         """Counts over the whole store."""
-        return self._control().summary()
+        from zenzip.values import Histogram, Summary
+
+        fields = self._control().summary()
+        for name in ("lateness", "duration"):
+            fields[name] = Histogram(**fields[name])
+        return Summary(**fields)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Writes a consistent copy of a SQLite store to a new file, while it is in use."""

@@ -12,9 +12,6 @@ from zenzip.errors import StoreError
 if TYPE_CHECKING:
     from datetime import tzinfo
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_core.after_fork)
-
 
 class StoreHandle:
     """A store's address and connection, with the defaults for the schedules written to it."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
 
 from zenzip import _core
 
@@ -15,11 +15,19 @@ if TYPE_CHECKING:
 
 
 class RunWaiter:
-    """Does the work of `run.wait()` and `await run`."""
+    """Makes the runs that control calls return, and waits for them when they ask."""
 
     def __init__(self, control: _core.Control, scheduler: LocalScheduler) -> None:
         self._control = control
         self._scheduler = scheduler
+
+    def runs(self, records: Iterable[dict[str, Any]]) -> list[Run]:
+        from zenzip.values import run_from
+
+        return [run_from(self, fields) for fields in records]
+
+    def run(self, fields: dict[str, Any]) -> Run:
+        return self.runs([fields])[0]
 
     def wait(self, run: Run, timeout: Duration | None) -> Run:
         limit = float("inf") if timeout is None else _core.seconds("timeout", timeout)
@@ -41,7 +49,7 @@ class RunWaiter:
         return run
 
     def _reload(self, run: Run) -> Run:
-        return self._control.run(self, run.id)
+        return self.run(self._control.run(run.id))
 
 
 def _pauses() -> Iterator[float]:

@@ -83,7 +83,7 @@ class Runtime:
             return self._loops
 
     def _serve_requests(self) -> None:
-        while (requests := self.engine.next_errands()) is not None:
+        while (requests := self.engine.next_requests()) is not None:
             for request, key in requests:
                 try:
                     self._serve_request(request, key)
@@ -102,7 +102,7 @@ class Runtime:
                 self._on_abort.get(key, lambda: None)()
                 if self._loops is not None:
                     self._loops.abort(key)
-            case "rouse":
+            case "wake_sleeper":
                 wake_sleepers()
 
     def _start_thread(self) -> None:

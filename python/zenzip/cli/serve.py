@@ -81,4 +81,6 @@ def _logged(tick: Tick) -> Iterator[None]:
         if reason := peek_abort_reason(tick):
             ending = f"was told to stop ({reason}) and ended"
         if ending != "raised":
-            log.info("%s %s in %s", subject, ending, wording.span(time.monotonic() - began))
+            log.info(
+                "%s %s in %s", subject, ending, wording.brief_duration(time.monotonic() - began)
+            )

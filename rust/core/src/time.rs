@@ -119,7 +119,13 @@ impl Span {
         Span(self.0.saturating_abs())
     }
 
-    /// Its two largest units, such as "3h 20m", for people to read.
+    /// Drops the digits that nobody reads in a message.
+    pub fn rough(self) -> Span {
+        let unit = if self.abs() >= Span::SECOND * 10 { Span::SECOND } else { Span::MILLISECOND };
+        unit * (self.0 / unit.0)
+    }
+
+    /// Its two largest units, such as "3h 20m", for a table or a page.
     pub fn brief(self) -> String {
         if self < Span::MILLISECOND {
             return "<1ms".into();

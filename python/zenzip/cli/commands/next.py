@@ -51,4 +51,6 @@ def _clock_change(before: datetime, after: datetime) -> str | None:
     if shift == 0:
         return None
     way = "forward" if shift > 0 else "back"
-    return f"clock change: {way} {wording.span(abs(shift))}, from {before:%Z} to {after:%Z}"
+    return (
+        f"clock change: {way} {wording.brief_duration(abs(shift))}, from {before:%Z} to {after:%Z}"
+    )

@@ -135,7 +135,7 @@ fn find_overdue(
                 findings.about(
                     "overdue",
                     schedule,
-                    format!("is overdue by {}", (now - plan.due()).brief()),
+                    format!("is overdue by {}", (now - plan.due()).rough()),
                 );
             }
         }
@@ -151,7 +151,7 @@ fn find_overdue(
                     schedule,
                     format!(
                         "has a run overdue by {}, which no process has started",
-                        (now - since).brief()
+                        (now - since).rough()
                     ),
                 );
             }

@@ -42,7 +42,7 @@ impl Outage {
         let (error, longest_wait, quiet_for) = match result {
             Ok(()) => {
                 if let Some(ended) = self.ongoing.take().filter(|ended| ended.logged_at.is_some()) {
-                    let message = format!("the store is back after {}", (at - ended.since).brief());
+                    let message = format!("the store is back after {}", (at - ended.since).rough());
                     self.dispatcher.log(Level::Warning, message);
                 }
                 return Ok(Span::ZERO);

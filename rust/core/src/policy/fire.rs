@@ -51,7 +51,7 @@ pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
             Catchup::RunOnce => "catchup='run_once' runs only the newest".into(),
             Catchup::All => format!("catchup='all' runs only the newest {CATCHUP_CAP}"),
         };
-        let why = format!("found {} late; {rule}", (cx.now - first.due()).brief());
+        let why = format!("found {} late; {rule}", (cx.now - first.due()).rough());
         cx.log(Level::Warning, schedule, format_args!("missed {}: {why}", counted(missed, "tick")));
         cx.pass_over(schedule, RunState::Missed, first.tick, missed, &why);
     }
