@@ -15,6 +15,7 @@ from zenzip.errors import (
     BlockingCallError,
     InvalidScheduleError,
     NotStartedError,
+    Skip,
     StoreError,
     UnknownRunError,
     UnknownScheduleError,
@@ -24,13 +25,13 @@ from zenzip.errors import (
 if TYPE_CHECKING:
     from zenzip import middleware as middleware
     from zenzip import testing as testing
-    from zenzip.options import Addition, At, Duration, Job, Jobs, Options
-    from zenzip.values import Health, Problem, Process, Run, Status, Summary, TimeEvent
+    from zenzip.options import Addition, At, Duration, Job, Jobs, OneOff, Options
+    from zenzip.values import Attempt, Health, Problem, Process, Run, Status, Summary, TimeEvent
 else:
 
     def __getattr__(name: str) -> object:
         # These load on first use, because `datetime` and `dataclasses` are slow to import.
-        if name in ("Addition", "At", "Duration", "Job", "Jobs", "Options"):
+        if name in ("Addition", "At", "Duration", "Job", "Jobs", "OneOff", "Options"):
             return getattr(import_module("zenzip.options"), name)
         if name in __all__:
             return getattr(import_module("zenzip.values"), name)
@@ -47,6 +48,7 @@ __all__ = [
     "AlreadyRunningError",
     "App",
     "At",
+    "Attempt",
     "BlockingCallError",
     "Client",
     "Cron",
@@ -56,11 +58,13 @@ __all__ = [
     "Job",
     "Jobs",
     "NotStartedError",
+    "OneOff",
     "Options",
     "Problem",
     "Process",
     "Run",
     "Signal",
+    "Skip",
     "Status",
     "StoreError",
     "Subscription",

@@ -44,7 +44,9 @@ class App(Controls):
         lease: How long a silent process keeps its runs.
         drain: How long `stop()` lets running handlers finish.
         threads: The most sync handlers at once.
-        history: Finished runs kept for each schedule.
+        tasks: The most async handlers at once.
+        history: How many finished runs of each kind a schedule keeps, or for how long. The
+            default is 100, or what the schedule has if that is more.
         limits: For each group, the most runs at once over all processes.
         timer: If false, only `run_due()`, `nudge()` and `trigger()` start work.
         clock: A `zenzip.testing.Clock`.
@@ -59,12 +61,18 @@ class App(Controls):
         lease: Duration = "30s",
         drain: Duration = "20s",
         threads: int = 64,
-        history: int = 100,
+        tasks: int = 1_000,
+        history: int | Duration | None = None,
         limits: Mapping[str, int] | None = None,
         timer: bool = True,
         clock: Clock | None = None,
     ) -> None:
-        given = {"scheduler_tick": scheduler_tick, "lease": lease, "threads": threads}
+        given = {
+            "scheduler_tick": scheduler_tick,
+            "lease": lease,
+            "threads": threads,
+            "tasks": tasks,
+        }
         settings = _core.Settings({**given, "history": history, "limits": limits or None}, timer)
         handle = StoreHandle(store, timezone, core_clock(clock), settings=settings)
         self._registry = Registry()

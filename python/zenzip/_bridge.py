@@ -41,7 +41,7 @@ def block_on(
     loop: asyncio.AbstractEventLoop,
     awaitable: Awaitable[Any],
     on_start: Callable[[Any], object] = lambda task: None,
-) -> None:
+) -> object:
     """Awaits it on `loop`, from another thread."""
 
     async def call() -> _Outcome:
@@ -51,7 +51,7 @@ def block_on(
         except BaseException as error:
             return None, error
 
-    _unpack(asyncio.run_coroutine_threadsafe(call(), loop).result())
+    return _unpack(asyncio.run_coroutine_threadsafe(call(), loop).result())
 
 
 def is_being_cancelled(error: BaseException) -> bool:

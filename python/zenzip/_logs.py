@@ -35,4 +35,5 @@ def write(level: int, message: str) -> None:
 
 
 def subject_of(attempt: _core.Attempt) -> str:
-    return f"schedule {attempt.schedule!r}: run {attempt.run_id}, attempt {attempt.number},"
+    kind = "handler" if attempt.cause == "enqueued" else "schedule"
+    return f"{kind} {attempt.schedule!r}: run {attempt.run_id}, attempt {attempt.number},"

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from zenzip.values import Cause, Reason
 
 _F = TypeVar("_F", bound=Callable[..., Any])
-AttemptKey: TypeAlias = tuple[int, int]
+ClaimId: TypeAlias = tuple[int, int]
 
 
 class RunningApp(Controls, Protocol):
@@ -55,6 +55,8 @@ class Attempt(Protocol):
     def cause(self) -> Cause: ...
     @property
     def run_id(self) -> int: ...
+    @property
+    def key(self) -> str: ...
     @property
     def args(self) -> str | None: ...
     @property
@@ -116,6 +118,7 @@ class Tick:
 
     @property
     def schedule(self) -> str:
+        """Its schedule's name or, for a one-off, its handler's."""
         return self._attempt.schedule
 
     @property
@@ -139,12 +142,17 @@ class Tick:
 
     @property
     def run_id(self) -> int:
-        """The same over retries and re-runs, so it serves as an idempotency key."""
+        """The run's number in this store."""
         return self._attempt.run_id
 
     @property
+    def key(self) -> str:
+        """A UUID to use as an idempotency key. Retries and re-runs after a crash keep it."""
+        return self._attempt.key
+
+    @property
     def args(self) -> dict[str, Any]:
-        """The schedule's `args`. Each attempt has its own copy."""
+        """The run's `args`. Each attempt has its own copy."""
         if not hasattr(self, "_args"):
             import json
 

@@ -74,7 +74,7 @@ def took(run: Run) -> str:
 def reason(run: Run) -> str:
     """Why it failed or did not run, in one line."""
     line = last_line(run.error)
-    if run.state in ("skipped", "missed"):
+    if run.state in ("skipped", "missed") and run.started_at is None:
         return f"{run.state} {counted(run.count, 'tick')}: {line}"
     return line
 

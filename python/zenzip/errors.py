@@ -1,4 +1,4 @@
-"""Every error that zenzip raises on purpose."""
+"""Every error that zenzip raises on purpose, and `Skip`, which handlers raise."""
 
 
 class ZenzipError(Exception):
@@ -35,3 +35,11 @@ class BlockingCallError(ZenzipError, RuntimeError):
 
 class AbortedError(ZenzipError):
     """Raised by `tick.signal.raise_if_aborted()`. Its text is the reason."""
+
+
+class Skip(Exception):
+    """Raise it from a handler that has nothing to do. The run ends `skipped`, with the reason."""
+
+    @property
+    def reason(self) -> str:
+        return str(self) or "the handler skipped it"

@@ -1,4 +1,4 @@
-"""The types of the options that every kind of schedule takes."""
+"""The types of the options of schedules and one-offs."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta, tzinfo
@@ -17,7 +17,22 @@ class At(TypedDict, total=False):
     second: int
 
 
-class Options(TypedDict, total=False):
+class RunOptions(TypedDict, total=False):
+    """What concerns a single run. Schedules and one-offs both take these."""
+
+    args: Mapping[str, Any]
+    timeout: Duration | None
+    retries: float
+    backoff: Duration
+    max_backoff: Duration
+    recoveries: int
+    group: str | None
+    isolation: Literal["thread", "process"]
+    keep_result: bool
+    capture: bool
+
+
+class Options(RunOptions, total=False):
     """Give exactly one of `cron`, `every` and `once`. docs/schedules.md explains each."""
 
     cron: str
@@ -32,16 +47,24 @@ class Options(TypedDict, total=False):
     grace: Duration
     jitter: Duration
     jitter_mode: Literal["delay", "around"]
-    timeout: Duration | None
-    retries: float
-    backoff: Duration
-    max_backoff: Duration
-    recoveries: int
     start: datetime | None
     end: datetime | None
-    args: Mapping[str, Any]
-    group: str | None
-    isolation: Literal["thread", "process"]
+    history: int | Duration
+
+
+class EnqueueOptions(RunOptions, total=False):
+    """The options of `enqueue`. docs/runs.md explains each."""
+
+    at: datetime | None
+    delay: Duration | None
+    unique: str | None
+    keep: Duration
+
+
+class OneOff(EnqueueOptions, total=False):
+    """One mapping given to `enqueue_many`."""
+
+    handler: Required[str]
 
 
 class Job(Options, total=False):

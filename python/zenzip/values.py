@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Self, TypeAlias
 from zenzip.errors import ZenzipError
 from zenzip.options import Duration
 
-Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill"]
+Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill", "enqueued"]
 Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
 State: TypeAlias = Literal[
     "pending", "running", "succeeded", "failed", "cancelled", "skipped", "missed"
@@ -19,10 +19,11 @@ State: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class Run:
-    """One run of a schedule, or one row for `count` ticks that were skipped or missed."""
+    """One run, or one row for `count` ticks that were skipped or missed."""
 
     id: int
     schedule: str
+    """Its schedule's name or, for a one-off, its handler's."""
     state: State
     scheduled_at: dt.datetime
     started_at: dt.datetime | None
@@ -32,6 +33,11 @@ class Run:
     error: str | None
     """The traceback of a failure, or why the ticks did not run."""
     count: int
+    args: Mapping[str, Any] = field(hash=False)
+    key: str
+    """Its idempotency key, as in `tick.key`."""
+    result: Any = field(hash=False)
+    """What the handler returned, with `keep_result=True`."""
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_waiter"}
@@ -55,6 +61,21 @@ class Run:
         if waiter is None:
             raise ZenzipError("a copied Run has no store; wait for client.run(run.id) instead")
         return waiter
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One call of a run's handler."""
+
+    number: int
+    state: Literal["running", "succeeded", "failed", "cancelled", "skipped", "released", "lost"]
+    started_at: dt.datetime
+    finished_at: dt.datetime | None
+    error: str | None
+    output: str
+    host: str | None
+    """With `pid`, the process that ran it. Attempts made by version 0.1.0 have neither."""
+    pid: int | None
 
 
 class Waiter(Protocol):

@@ -29,6 +29,7 @@ class ChildAttempt:
         self.number: int = details["number"]
         self.cause: Cause = details["cause"]
         self.run_id: int = details["run_id"]
+        self.key: str = details["key"]
         self.args: str | None = details["args"]
         self.reason: Reason | None = None
         self._aborted = threading.Event()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import os
 import sys
@@ -15,7 +16,8 @@ from zenzip._children.supervisor import run_child
 from zenzip._control.context import StoreHandle
 from zenzip._declaring import references
 from zenzip._declaring.handlers import Handler, ReportedError, Wrapper
-from zenzip._tick import AttemptKey, RunningApp, Tick
+from zenzip._tick import ClaimId, RunningApp, Tick
+from zenzip.errors import Skip
 
 # The child's program. It sets the path first, since it may need that to find zenzip itself.
 _BOOTSTRAP = (
@@ -32,9 +34,9 @@ def run_isolated(
     app: RunningApp,
     store: StoreHandle,
     started_on_line: int | None,
-    on_abort: dict[AttemptKey, Callable[[], object]],
-) -> None:
-    """Returns when the child has ended, and raises unless the handler succeeded."""
+    on_abort: dict[ClaimId, Callable[[], object]],
+) -> object:
+    """Once the child has ended, returns the handler's result if it is kept, or raises."""
     with ExitStack() as stack:
         # Wrappers that the child cannot import are entered here instead.
         for wrapper in wrappers:
@@ -42,13 +44,19 @@ def run_isolated(
                 stack.enter_context(wrapper(Tick(attempt, app)))
         request = _request(attempt, handler, wrappers, store, started_on_line)
         wake = threading.Event()
-        on_abort[attempt.key] = wake.set
-        stack.callback(on_abort.pop, attempt.key)
-        error = run_child([sys.executable, "-P", "-c", _BOOTSTRAP], request, attempt, wake)
-        if error is not None:
-            if attempt.reason is None:
-                _logs.write(logging.ERROR, f"{_logs.subject_of(attempt)} failed\n{error}")
-            raise ReportedError(error)
+        on_abort[attempt.claim] = wake.set
+        stack.callback(on_abort.pop, attempt.claim)
+        command = [sys.executable, "-P", "-c", _BOOTSTRAP]
+        match run_child(command, request, attempt, wake):
+            case "returned", result:
+                return json.loads(result)
+            case "skipped", reason:
+                raise Skip(reason)
+            case _, error:
+                if attempt.reason is None:
+                    _logs.write(logging.ERROR, f"{_logs.subject_of(attempt)} failed\n{error}")
+                raise ReportedError(error)
+    return None  # A wrapper has suppressed an exception.
 
 
 def _request(
@@ -74,6 +82,7 @@ def _request(
         "handler": references.require(handler.function, attempt.schedule),
         "wrappers": list(filter(None, map(references.reference, wrappers))),
         "levels": {"": logging.root.level, **levels},
+        "keeps_result": attempt.keeps_result,
         "app": [store.address.with_password(), store.declarer.timezone],
         "attempt": {
             "schedule": attempt.schedule,
@@ -83,6 +92,7 @@ def _request(
             "number": attempt.number,
             "cause": attempt.cause,
             "run_id": attempt.run_id,
+            "key": attempt.key,
             "args": attempt.args,
         },
     }

@@ -10,7 +10,9 @@ if sys.platform == "win32":
     import msvcrt
 
 
-def spawn(command: list[str], pipe: int) -> subprocess.Popen[bytes]:
+def spawn(
+    command: list[str], pipe: int, stdout: int | None = None, stderr: int | None = None
+) -> subprocess.Popen[bytes]:
     """Starts a process group, with the inherited `pipe` named as its last argument."""
     if sys.platform == "win32":
         handle = msvcrt.get_osfhandle(pipe)
@@ -18,11 +20,18 @@ def spawn(command: list[str], pipe: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
             [*command, str(handle)],
             stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
             startupinfo=subprocess.STARTUPINFO(lpAttributeList={"handle_list": [handle]}),
             creationflags=subprocess.CREATE_NEW_PROCESS_GROUP,
         )
     return subprocess.Popen(
-        [*command, str(pipe)], stdin=subprocess.PIPE, pass_fds=[pipe], start_new_session=True
+        [*command, str(pipe)],
+        stdin=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
+        pass_fds=[pipe],
+        start_new_session=True,
     )
 
 

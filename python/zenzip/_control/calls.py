@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 from zenzip import _core
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from zenzip._control.context import LocalScheduler, StoreHandle
-    from zenzip.options import Addition, Duration, Options
-    from zenzip.values import Health, Process, Run, State, Status, Summary
+    from zenzip.options import Addition, Duration, EnqueueOptions, OneOff, Options
+    from zenzip.values import Attempt, Health, Process, Run, State, Status, Summary
 
 
 class Controls(Protocol):
@@ -79,10 +79,20 @@ class Controls(Protocol):
         return [Status(**fields) for fields in page]
 
     def history(
-        self, name: str | None = None, *, state: State | None = None, limit: int | None = 50
+        self,
+        name: str | None = None,
+        *,
+        state: State | Iterable[State] | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int | None = 50,
     ) -> list[Run]:
-        """Runs of one schedule or of all, unfinished ones included, newest first."""
-        return self._waiter.runs(self._control().history(name, state, limit))
+        """Runs, unfinished ones included, newest first.
+
+        `name` is a schedule's, or a handler's for its one-offs. `since` and `until` bound
+        `scheduled_at`, and `until` is left out.
+        """
+        return self._waiter.runs(self._control().history(name, state, since, until, limit))
 
     def run(self, run_id: int | str) -> Run:
         """One run, by its id."""
@@ -92,11 +102,46 @@ class Controls(Protocol):
         """The coming fires. Only the first has its jitter drawn yet."""
         return self._control().upcoming(name, limit)
 
-    def trigger(self, name: str) -> Run:
-        """Starts one run now, even if paused, and returns at once. The next fire stays as it is."""
-        run = self._waiter.run(self._control().trigger(name))
+    def attempts(self, run_id: int | str) -> list[Attempt]:
+        """Each call of a run's handler, oldest first."""
+        from zenzip.values import Attempt
+
+        return [Attempt(**fields) for fields in self._control().attempts(run_id)]
+
+    def output(self, run_id: int | str) -> str:
+        """What a run's latest attempt has written so far."""
+        return self._control().output(run_id)
+
+    def trigger(self, name: str, *, args: Mapping[str, Any] | None = None) -> Run:
+        """Starts one run now, even if paused, and returns at once. The next fire stays as it is.
+
+        `args` are laid over the schedule's, for this run only.
+        """
+        run = self._waiter.run(self._control().trigger(name, args))
         self._scheduler.notify_change()
         return run
+
+    def rerun(self, run_id: int | str) -> Run:
+        """Queues a new run with the `scheduled_at` and `args` of a finished one."""
+        run = self._waiter.run(self._control().rerun(run_id))
+        self._scheduler.notify_change()
+        return run
+
+    def enqueue(self, handler: str, **options: Unpack[EnqueueOptions]) -> Run:
+        """Queues one run that has no schedule. `handler` is a name given to `app.handler`.
+
+        It is due `at` a time, after a `delay`, or now. While a run with the same handler and
+        `unique` is kept, that run is returned and nothing is added.
+        """
+        return self.enqueue_many([{"handler": handler, **options}])[0]
+
+    def enqueue_many(self, mappings: Iterable[OneOff | Mapping[str, Any]]) -> list[Run]:
+        """Queues all of them or none. Each has `handler` and options."""
+        _require_many(mappings, "enqueue")
+        check = self._scheduler.check_isolated
+        records = self._control().enqueue(self._store.declarer, mappings, check)
+        self._scheduler.notify_change()
+        return self._waiter.runs(records)
 
     def pause(self, name: str) -> None:
         """Holds its ticks, pending runs and retries. Running runs finish."""
@@ -134,21 +179,21 @@ class Controls(Protocol):
 
     def add_many(self, mappings: Iterable[Addition | Mapping[str, Any]]) -> None:
         """Adds all of them or none. Each has `name`, `handler` and options."""
-        if isinstance(mappings, Mapping) or not isinstance(mappings, Iterable):
-            raise InvalidScheduleError("add_many takes a list of mappings; for one, use add")
+        _require_many(mappings, "add")
         self._control().add_many(self._store.declarer, mappings, self._scheduler.check_isolated)
         self._scheduler.notify_change()
 
     def remove(self, name: str) -> None:
-        """Deletes an added schedule, with its pending runs and history. Running runs finish."""
+        """Deletes an added schedule, with its pending runs and history. Running runs finish.
+
+        It also deletes any schedule that cannot be read.
+        """
         self._control().remove(name)
         self._scheduler.notify_change()
 
     def backfill(self, name: str, start: datetime, end: datetime) -> int:
         """Queues one run for each tick in `[start, end)`, and returns how many."""
-        count = self._control().backfill(name, start, end)
-        self._scheduler.notify_change()
-        return count
+        return len(queue_backfill(self, name, start, end))
 
     def prune(self, older_than: Duration = "7d") -> list[str]:
         """Deletes long-dormant declared schedules and spent added ones, and returns their names."""
@@ -184,3 +229,20 @@ class Controls(Protocol):
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Writes a consistent copy of a SQLite store to a new file, while it is in use."""
         self._control().backup(path)
+
+
+def queue_backfill(controls: Controls, name: str, start: datetime, end: datetime) -> list[int]:
+    """`backfill` for front ends that follow its runs. It returns their ids."""
+    ids = controls._control().backfill(name, start, end)
+    controls._scheduler.notify_change()
+    return ids
+
+
+def kept_runs(controls: Controls, ids: Sequence[int]) -> list[Run]:
+    """Reads many runs at once, and leaves out those that have been deleted."""
+    return controls._waiter.runs(controls._control().runs(ids))
+
+
+def _require_many(mappings: object, call: str) -> None:
+    if isinstance(mappings, Mapping) or not isinstance(mappings, Iterable):
+        raise InvalidScheduleError(f"{call}_many takes a list of mappings; for one, use {call}")

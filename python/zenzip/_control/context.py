@@ -33,7 +33,7 @@ class StoreHandle:
         self.address = _core.Store(os.fsdecode(store))
         self.declarer = _core.Declarer(timezone, settings)
         self.clock = clock
-        self.control = _core.Control(self.address, clock, create, settings)
+        self.control = _core.Control(self.address, clock, create)
 
 
 class LocalScheduler(Protocol):

@@ -58,17 +58,19 @@ class Handler:
         tick: Tick,
         wrappers: Sequence[Wrapper],
         finish: Callable[[Awaitable[Any]], object],
-    ) -> None:
+    ) -> object:
         """Calls it on this thread. `finish` blocks on an awaitable, if it returns one."""
         with ExitStack() as stack:
             for wrapper in wrappers:
                 stack.enter_context(wrapper(tick))
-            if (awaitable := left_to_await(self.call(argument))) is not None:
-                finish(awaitable)
+            result = self.call(argument)
+            awaitable = left_to_await(result)
+            return result if awaitable is None else finish(awaitable)
+        return None  # A wrapper has suppressed an exception.
 
     async def acall_wrapped(
         self, argument: object, tick: Tick, wrappers: Sequence[Wrapper]
-    ) -> None:
+    ) -> object:
         async with AsyncExitStack() as stack:
             for wrapper in wrappers:
                 context = wrapper(tick)
@@ -76,7 +78,13 @@ class Handler:
                     await stack.enter_async_context(context)
                 else:
                     stack.enter_context(context)
-            await self.call(argument)
+            return await self.call(argument)
+        return None
+
+
+def is_clean_exit(error: BaseException) -> bool:
+    """Whether it is a `sys.exit` that would give a program the status 0."""
+    return isinstance(error, SystemExit) and error.code in (None, 0)
 
 
 def left_to_await(result: object) -> Awaitable[Any] | None:

@@ -13,8 +13,9 @@ from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
 from zenzip import _bridge, _core
-from zenzip._running.failures import fail_attempt
-from zenzip._tick import AttemptKey
+from zenzip._capture import current_attempt
+from zenzip._running.outcomes import end_with_exception, end_with_result
+from zenzip._tick import ClaimId
 
 Begin: TypeAlias = Callable[[_core.Attempt], Awaitable[Any]]
 
@@ -26,7 +27,7 @@ class LoopHost:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.running: dict[AttemptKey, tuple[_core.Attempt, asyncio.Task[None]]] = {}
+        self.running: dict[ClaimId, tuple[_core.Attempt, asyncio.Task[None]]] = {}
         # Handlers see the context variables of whoever started the app, and not each other's.
         self.context = contextvars.copy_context()
         self._sentinel: asyncio.Task[None] | None = None
@@ -59,33 +60,32 @@ class LoopHost:
         return True
 
     def spawn(self, attempt: _core.Attempt, begin: Begin) -> None:
-        key = attempt.key
-        task = self.loop.create_task(self._run(key, attempt, begin), context=self.context.copy())
+        claim = attempt.claim
+        task = self.loop.create_task(self._run(claim, attempt, begin), context=self.context.copy())
         # An eager task factory may have run it to its end already.
         if not task.done():
-            self.running[key] = attempt, task
+            self.running[claim] = attempt, task
 
-    async def _run(self, key: AttemptKey, attempt: _core.Attempt, begin: Begin) -> None:
+    async def _run(self, claim: ClaimId, attempt: _core.Attempt, begin: Begin) -> None:
+        current_attempt.set(attempt)
         try:
-            await begin(attempt)
+            end_with_result(attempt, await begin(attempt))
         except BaseException as error:
             if self.is_closing and isinstance(error, asyncio.CancelledError | GeneratorExit):
                 attempt.abandon()
                 raise
-            fail_attempt(attempt, error)
+            end_with_exception(attempt, error)
             if isinstance(error, KeyboardInterrupt) and self._sentinel is not None:
                 raise
-        else:
-            attempt.succeed()
         finally:
-            self.running.pop(key, None)
+            self.running.pop(claim, None)
 
-    def cancel_soon(self, key: AttemptKey) -> None:
+    def cancel_soon(self, claim: ClaimId) -> None:
         # One turn later, since a task cancelled before its first step would never report.
-        self.loop.call_soon(self._cancel, key)
+        self.loop.call_soon(self._cancel, claim)
 
-    def _cancel(self, key: AttemptKey) -> None:
-        if found := self.running.get(key):
+    def _cancel(self, claim: ClaimId) -> None:
+        if found := self.running.get(claim):
             attempt, task = found
             task.cancel(attempt.observe())
 
@@ -167,7 +167,7 @@ class EventLoops:
     ) -> None:
         host.spawn(attempt, lambda _: awaitable)
         if attempt.reason is not None:
-            host.cancel_soon(attempt.key)
+            host.cancel_soon(attempt.claim)
 
     def adopt(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
         """Finishes the attempt on a loop, by awaiting what its sync handler returned."""
@@ -178,8 +178,8 @@ class EventLoops:
         self,
         attempt: _core.Attempt,
         awaitable: Awaitable[Any],
-        on_abort: dict[AttemptKey, Callable[[], object]],
-    ) -> None:
+        on_abort: dict[ClaimId, Callable[[], object]],
+    ) -> object:
         """Like `adopt`, but the thread waits, because it has wrappers to exit afterwards."""
         loop, task = self._current().loop, Future[asyncio.Task[Any]]()
 
@@ -188,17 +188,17 @@ class EventLoops:
                 lambda _: loop.call_soon_threadsafe(task.result().cancel, attempt.observe())
             )
 
-        on_abort[attempt.key] = cancel
+        on_abort[attempt.claim] = cancel
         try:
             if attempt.reason is not None:
                 cancel()
-            _bridge.block_on(loop, awaitable, task.set_result)
+            return _bridge.block_on(loop, awaitable, task.set_result)
         finally:
-            del on_abort[attempt.key]
+            del on_abort[attempt.claim]
 
-    def abort(self, key: AttemptKey) -> None:
+    def abort(self, claim: ClaimId) -> None:
         for host in self._hosts():
-            host.post(host.cancel_soon, key)
+            host.post(host.cancel_soon, claim)
 
     @contextmanager
     def blocking(self, has_async: bool) -> Iterator[bool]:

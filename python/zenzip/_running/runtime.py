@@ -14,13 +14,13 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from zenzip import _core, _logs
+from zenzip import _capture, _core, _logs
 from zenzip._control.context import StoreHandle
 from zenzip._declaring.handlers import Handler, left_to_await
 from zenzip._declaring.registry import Registry
-from zenzip._running.failures import fail_attempt
+from zenzip._running.outcomes import end_with_exception, end_with_result
 from zenzip._sleep import wake_sleepers
-from zenzip._tick import AttemptKey, RunningApp, Tick
+from zenzip._tick import ClaimId, RunningApp, Tick
 from zenzip.errors import BlockingCallError
 
 if TYPE_CHECKING:
@@ -58,13 +58,14 @@ class Runtime:
         self._registry = registry
         self._host = host
         self._loops: EventLoops | None = None
-        self._on_abort: dict[AttemptKey, Callable[[], object]] = {}
+        self._on_abort: dict[ClaimId, Callable[[], object]] = {}
         self._threads_started = 0
         self._lacks_threads = False
         self._log_lock = threading.RLock()
         self._loops_lock = threading.Lock()
 
     def begin(self) -> None:
+        _capture.install()
         if self._host is not None or self._registry.has_async:
             self._get_loops()
         self.flush_logs()
@@ -84,24 +85,24 @@ class Runtime:
 
     def _serve_requests(self) -> None:
         while (requests := self.engine.next_requests()) is not None:
-            for request, key in requests:
+            for request, claim in requests:
                 try:
-                    self._serve_request(request, key)
+                    self._serve_request(request, claim)
                 except Exception as error:
                     _logs.failure(f"the scheduler's request {request!r}", error)
         if self._loops is not None:
             self._loops.close()
 
-    def _serve_request(self, request: str, key: AttemptKey) -> None:
+    def _serve_request(self, request: str, claim: ClaimId) -> None:
         match request:
             case "start_thread":
                 self._start_thread()
             case "wake_loop":
                 self._get_loops().wake()
             case "abort":
-                self._on_abort.get(key, lambda: None)()
+                self._on_abort.get(claim, lambda: None)()
                 if self._loops is not None:
-                    self._loops.abort(key)
+                    self._loops.abort(claim)
             case "wake_sleeper":
                 wake_sleepers()
 
@@ -144,18 +145,17 @@ class Runtime:
         for attempt in self.engine.attempts():
             try:
                 # Threads are reused, so each run gets its own copy of the context variables.
-                if copy_context().run(self._call, attempt):
-                    attempt.succeed()
+                copy_context().run(self._call, attempt)
             except BaseException as error:
-                fail_attempt(attempt, error)
+                end_with_exception(attempt, error)
 
-    def _call(self, attempt: _core.Attempt) -> bool:
-        """Returns false if the attempt continues on an event loop."""
+    def _call(self, attempt: _core.Attempt) -> None:
+        _capture.current_attempt.set(attempt)
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers
         if attempt.isolated:
             from zenzip._children.isolation import run_isolated
 
-            run_isolated(
+            result = run_isolated(
                 attempt,
                 handler,
                 wrappers,
@@ -166,18 +166,17 @@ class Runtime:
             )
         elif wrappers:
             tick = Tick(attempt, self._app)
-            handler.call_wrapped(tick, tick, wrappers, partial(self._block_on, attempt))
+            result = handler.call_wrapped(tick, tick, wrappers, partial(self._block_on, attempt))
         else:
             wants_tick = handler.wants_argument
             result = handler.call(Tick(attempt, self._app)) if wants_tick else handler.function()
             if result is not None and (awaitable := left_to_await(result)) is not None:
-                self._get_loops().adopt(attempt, awaitable)
                 attempt.leave_thread()
-                return False
-        return True
+                return self._get_loops().adopt(attempt, awaitable)
+        end_with_result(attempt, result)
 
-    def _block_on(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> None:
-        self._get_loops().block_on(attempt, awaitable, self._on_abort)
+    def _block_on(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> object:
+        return self._get_loops().block_on(attempt, awaitable, self._on_abort)
 
     def _call_async(self, attempt: _core.Attempt) -> Awaitable[Any]:
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers

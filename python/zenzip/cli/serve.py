@@ -8,11 +8,12 @@ from functools import partial
 
 from zenzip import _wording as wording
 from zenzip._app import App, lifecycle_of
+from zenzip._declaring.handlers import is_clean_exit
 from zenzip._running.runtime import Runtime
 from zenzip._tick import Tick, peek_abort_reason
 from zenzip._wording import printable
 from zenzip.cli import output, tables
-from zenzip.errors import NotStartedError, ZenzipError
+from zenzip.errors import NotStartedError, Skip, ZenzipError
 
 _LISTED = 50
 log = logging.getLogger("zenzip.runs")
@@ -77,6 +78,10 @@ def _logged(tick: Tick) -> Iterator[None]:
     try:
         yield
         ending = "finished"
+    except BaseException as error:
+        if isinstance(error, Skip) or is_clean_exit(error):
+            ending = "skipped itself" if isinstance(error, Skip) else "finished"
+        raise
     finally:
         if reason := peek_abort_reason(tick):
             ending = f"was told to stop ({reason}) and ended"

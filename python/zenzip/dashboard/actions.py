@@ -1,4 +1,4 @@
-"""What the buttons do. Each action returns the schedule's name, and a sentence for the person."""
+"""What the buttons do. Each action returns the page to go to, and a sentence for the person."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
@@ -19,27 +19,34 @@ Action: TypeAlias = Callable[[Client, str], tuple[str, str]]
 _LARGEST_FORM = 8_192
 
 
+def _page_of(name: str) -> str:
+    return rendering.link("schedule", name=name)
+
+
 def trigger(client: Client, name: str) -> tuple[str, str]:
     is_served = client.status(name).active
     queued = f"Queued run {client.trigger(name).id} of {name}"
-    return name, f"{queued}." if is_served else f"{queued}, but {wording.nobody_runs(name)}."
+    return _page_of(
+        name
+    ), f"{queued}." if is_served else f"{queued}, but {wording.nobody_runs(name)}."
 
 
 def pause(client: Client, name: str) -> tuple[str, str]:
     client.pause(name)
-    return name, f"Paused {name}."
+    return _page_of(name), f"Paused {name}."
 
 
 def resume(client: Client, name: str) -> tuple[str, str]:
     client.resume(name)
-    return name, f"Resumed {name}."
+    return _page_of(name), f"Resumed {name}."
 
 
 def cancel(client: Client, run_id: str) -> tuple[str, str]:
     run = client.run(run_id)
     if not client.cancel(run_id):
         raise ZenzipError(wording.too_late_to_cancel(run))
-    return run.schedule, wording.cancelled(run)
+    page = rendering.link("runs") if run.cause == "enqueued" else _page_of(run.schedule)
+    return page, wording.cancelled(run)
 
 
 def endpoint(action: Action) -> Callable[[Request], Awaitable[Response]]:
@@ -50,10 +57,10 @@ def endpoint(action: Action) -> Callable[[Request], Awaitable[Response]]:
         if not guard.is_from_own_page(request, form.get("csrf")):
             raise HTTPException(403, "That did not come from this dashboard. Reload and try again.")
         client, target = request.app.state.client, form.get("target", "")
-        name, message = await run_in_threadpool(action, client, target)
+        page, message = await run_in_threadpool(action, client, target)
         if rendering.wants_text(request):
             return PlainTextResponse(message)
-        return RedirectResponse(rendering.link("schedule", name=name), 303)
+        return RedirectResponse(page, 303)
 
     return respond
 

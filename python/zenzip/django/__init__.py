@@ -26,6 +26,7 @@ _SETTINGS = (
     "lease",
     "drain",
     "threads",
+    "tasks",
     "history",
     "limits",
     "timer",

@@ -35,8 +35,8 @@ fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     let py = object.py();
     Ok(if let Some(text) = object.cast::<PyString>().ok().and_then(|text| text.to_str().ok()) {
         Value::Text(text.into())
-    } else if object.is_instance_of::<PyBool>() {
-        Value::Other(shown(object))
+    } else if let Ok(flag) = object.cast::<PyBool>() {
+        Value::Flag(flag.is_true())
     } else if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>() {
         Value::Number(object.extract().unwrap_or(f64::MAX))
     } else if object.is_instance_of::<PyDelta>() {
@@ -77,15 +77,20 @@ pub fn seconds(name: &str, duration: &Bound<'_, PyAny>) -> PyResult<f64> {
     read(name, duration, Value::span).map(|span| span.as_seconds())
 }
 
-/// Adds the options of a mapping. `None` stands for an option left out.
+/// `None` stands for an option left out.
+pub fn option(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    Ok(match name {
+        _ if object.is_none() => Value::Nothing,
+        "args" if object.cast::<PyMapping>().is_ok() => Value::Json(json::encode(object)),
+        _ => value(object)?,
+    })
+}
+
+/// Adds the options of a mapping.
 pub fn add_options(given: &mut Given, options: &Bound<'_, PyMapping>) -> PyResult<()> {
     for (key, item) in items(options)? {
         let key = key_of(&key);
-        let value = match key.as_str() {
-            _ if item.is_none() => Value::Nothing,
-            "args" if item.cast::<PyMapping>().is_ok() => Value::Json(json::encode(&item)),
-            _ => value(&item)?,
-        };
+        let value = option(&key, &item)?;
         given.0.push((key, value));
     }
     Ok(())

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use zenzip_core::definition::{Isolation, Value};
 use zenzip_core::dispatch::Dispatcher;
-use zenzip_core::dispatch::attempt::{self, Key};
+use zenzip_core::dispatch::attempt;
 use zenzip_core::dispatch::pool::Arrival;
 use zenzip_core::policy::abort::Ending;
+use zenzip_core::run::ClaimId;
 use zenzip_core::time::{Span, Time};
 
 use crate::arguments::read;
@@ -51,8 +53,23 @@ fn wait_length(seconds: Option<&Bound<'_, PyAny>>) -> PyResult<Option<Span>> {
 #[pymethods]
 impl Attempt {
     #[getter]
-    fn key(&self) -> Key {
-        self.inner.key()
+    fn claim(&self) -> ClaimId {
+        self.inner.claim_id()
+    }
+
+    #[getter]
+    fn key(&self) -> String {
+        self.inner.run.key().to_string()
+    }
+
+    #[getter]
+    fn keeps_result(&self) -> bool {
+        self.inner.definition.options.keep_result
+    }
+
+    #[getter]
+    fn captures(&self) -> bool {
+        self.inner.definition.options.capture
     }
 
     #[getter]
@@ -71,33 +88,33 @@ impl Attempt {
     }
 
     #[getter]
-    fn run_id(&self) -> u128 {
-        self.inner.id.number()
+    fn run_id(&self) -> i64 {
+        self.inner.run.id
     }
 
     #[getter]
     fn number(&self) -> u32 {
-        self.inner.number
+        self.inner.run.attempt
     }
 
     #[getter]
     fn cause(&self) -> &str {
-        self.inner.cause.into()
+        self.inner.run.cause.into()
     }
 
     #[getter]
     fn args(&self) -> Option<&str> {
-        self.inner.args.as_deref()
+        self.inner.run.args.as_deref()
     }
 
     #[getter]
     fn scheduled_at<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.datetime(py, self.inner.scheduled_at)
+        self.datetime(py, self.inner.run.scheduled_at)
     }
 
     #[getter]
     fn fired_at<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        self.datetime(py, self.inner.fired_at)
+        self.datetime(py, self.inner.run.fired_at)
     }
 
     #[getter]
@@ -137,11 +154,23 @@ impl Attempt {
         self.dispatcher.leave_thread(&self.inner);
     }
 
-    fn succeed(&self) {
-        self.end(Ending::Returned);
+    fn write(&self, text: &Bound<'_, PyString>) {
+        if !self.generation.is_inherited() {
+            self.dispatcher.write(&self.inner, &text.to_string_lossy());
+        }
     }
 
-    fn fail(&self, error: &Bound<'_, pyo3::types::PyString>) {
+    /// `result` is JSON.
+    #[pyo3(signature = (result=None))]
+    fn succeed(&self, result: Option<String>) {
+        self.end(Ending::Returned(result));
+    }
+
+    fn skip(&self, reason: &Bound<'_, PyString>) {
+        self.end(Ending::Skipped(reason.to_string_lossy().into_owned()));
+    }
+
+    fn fail(&self, error: &Bound<'_, PyString>) {
         self.end(Ending::Raised(error.to_string_lossy().into_owned()));
     }
 

@@ -6,16 +6,17 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use zenzip_core::clock::Clock;
 use zenzip_core::control::{self, Connection, Page};
-use zenzip_core::definition::{Isolation, Value};
+use zenzip_core::definition::{Definition, Given, Isolation, Value, read_args};
 use zenzip_core::error::{Error, Result};
+use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
 use zenzip_core::run::{RunId, RunState};
 use zenzip_core::store::{Address, Role};
 
-use crate::arguments::{read, shown};
+use crate::arguments::{option, read, shown};
 use crate::clock::TestClock;
-use crate::declare::{Declaration, Declarer, Settings};
-use crate::errors::{raise, without_gil};
+use crate::declare::{Declaration, Declarer};
+use crate::errors::{invalid, raise, without_gil};
 use crate::records::{self, Fields};
 use crate::times::PyZone;
 
@@ -78,9 +79,48 @@ impl Control {
 
 fn run_id(id: &Bound<'_, PyAny>) -> PyResult<RunId> {
     let number = id.str()?.to_str().ok().and_then(|text| text.trim().parse().ok());
-    let unknown =
-        || raise(Error::UnknownRun(format!("there is no run {}; give a Run's id", shown(id))));
-    number.and_then(RunId::from_number).ok_or_else(unknown)
+    number.ok_or_else(|| {
+        raise(Error::UnknownRun(format!("there is no run {}; give a Run's id", shown(id))))
+    })
+}
+
+/// One state, or any collection of them. With none, all.
+fn states(given: &Bound<'_, PyAny>) -> PyResult<Vec<RunState>> {
+    let state = |state: &Bound<'_, PyAny>| read("state", state, Value::choice::<RunState>);
+    let wanted: Vec<_> = match given.try_iter() {
+        _ if given.is_none() => Vec::new(),
+        Ok(each) if !given.is_instance_of::<PyString>() => {
+            each.map(|it| state(&it?)).collect::<PyResult<_>>()?
+        }
+        _ => vec![state(given)?],
+    };
+    let all = Filter::any(0).states.into_iter();
+    Ok(all.filter(|state| wanted.is_empty() || wanted.contains(state)).collect())
+}
+
+/// Converts each of many mappings. `check_isolated` is called with the name and the handler of
+/// each that wants a process of its own.
+fn convert_all<T>(
+    mappings: &Bound<'_, PyAny>,
+    check_isolated: &Bound<'_, PyAny>,
+    convert: impl Fn(&Bound<'_, PyAny>) -> PyResult<T>,
+    describe: fn(&T) -> (&str, &Definition),
+) -> PyResult<Vec<T>> {
+    let (py, mut all) = (mappings.py(), Vec::new());
+    for mapping in mappings.try_iter()? {
+        let converted = convert(&mapping?)?;
+        let (name, Definition { options, .. }) = describe(&converted);
+        if options.isolation == Isolation::Process {
+            check_isolated.call1((name, options.handler.as_deref()))?;
+        }
+        all.push(converted);
+        // Nothing else in this loop lets other threads have the GIL.
+        if all.len() % 2_048 == 0 {
+            py.detach(std::thread::yield_now);
+            py.check_signals()?;
+        }
+    }
+    Ok(all)
 }
 
 fn name_of(name: &Bound<'_, PyAny>) -> PyResult<String> {
@@ -104,19 +144,8 @@ fn count(name: &str, number: &Bound<'_, PyAny>) -> PyResult<usize> {
 #[pymethods]
 impl Control {
     #[new]
-    fn new(
-        store: &Store,
-        clock: Option<&TestClock>,
-        create: bool,
-        settings: Option<&Settings>,
-    ) -> Control {
-        let (open, history) =
-            (store.opener(Role::Control { create }, clock), settings.map(|it| it.0.history));
-        Control(Connection::new(move || {
-            let mut session = open()?;
-            session.history = history.unwrap_or(session.history);
-            Ok(session)
-        }))
+    fn new(store: &Store, clock: Option<&TestClock>, create: bool) -> Control {
+        Control(Connection::new(store.opener(Role::Control { create }, clock)))
     }
 
     fn close(&self, py: Python<'_>) {
@@ -144,24 +173,69 @@ impl Control {
     fn history<'py>(
         &self,
         name: Option<&Bound<'py, PyAny>>,
-        state: Option<&Bound<'py, PyAny>>,
+        state: &Bound<'py, PyAny>,
+        since: Option<&Bound<'py, PyAny>>,
+        until: Option<&Bound<'py, PyAny>>,
         limit: &Bound<'py, PyAny>,
     ) -> PyResult<Vec<Fields<'py>>> {
-        let state =
-            state.map(|state| read("state", state, Value::choice::<RunState>)).transpose()?;
-        let (py, name, limit) =
-            (limit.py(), name.map(name_of).transpose()?, count("limit", limit)?);
-        let runs = self.call(py, |control| control.history(name.as_deref(), state, limit))?;
-        records::each(py, runs, records::run)
+        let (py, name) = (limit.py(), name.map(name_of).transpose()?);
+        let mut filter = Filter { states: states(state)?, ..Filter::any(count("limit", limit)?) };
+        for (label, given, bound) in [
+            ("since", since, &mut filter.scheduled.start),
+            ("until", until, &mut filter.scheduled.end),
+        ] {
+            *bound = given.map_or(Ok(*bound), |at| read(label, at, Value::instant))?;
+        }
+        records::each(
+            py,
+            self.call(py, |control| control.history(name.as_deref(), &filter))?,
+            records::run,
+        )
+    }
+
+    fn runs<'py>(&self, py: Python<'py>, ids: Vec<RunId>) -> PyResult<Vec<Fields<'py>>> {
+        records::each(py, self.call(py, |control| control.runs(&ids))?, records::run)
+    }
+
+    fn attempts<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Vec<Fields<'py>>> {
+        records::each(id.py(), self.by_id(id, control::Control::attempts)?, records::attempt)
+    }
+
+    fn output(&self, id: &Bound<'_, PyAny>) -> PyResult<String> {
+        self.by_id(id, control::Control::output)
     }
 
     fn run<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
-        let (py, id) = (id.py(), run_id(id)?);
-        records::run(py, &self.call(py, |control| control.run(id))?)
+        records::run(id.py(), &self.by_id(id, control::Control::run)?)
     }
 
-    fn trigger<'py>(&self, name: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
-        records::run(name.py(), &self.by_name(name, control::Control::trigger)?)
+    fn rerun<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
+        records::run(id.py(), &self.by_id(id, control::Control::rerun)?)
+    }
+
+    fn trigger<'py>(
+        &self,
+        name: &Bound<'py, PyAny>,
+        args: &Bound<'py, PyAny>,
+    ) -> PyResult<Fields<'py>> {
+        let given = Given(vec![("args".into(), option("args", args)?)]);
+        let args = given.read("args", read_args).map_err(invalid)?.flatten();
+        records::run(
+            name.py(),
+            &self.by_name(name, |control, name| control.trigger(name, args.as_deref()))?,
+        )
+    }
+
+    fn enqueue<'py>(
+        &self,
+        declarer: &Declarer,
+        mappings: &Bound<'py, PyAny>,
+        check_isolated: &Bound<'py, PyAny>,
+    ) -> PyResult<Vec<Fields<'py>>> {
+        let (py, convert) = (mappings.py(), |item: &Bound<'_, PyAny>| declarer.one_off(item));
+        let one_offs =
+            convert_all(mappings, check_isolated, convert, |it| (&it.handler, &it.definition))?;
+        records::each(py, self.call(py, |control| control.enqueue(&one_offs))?, records::run)
     }
 
     fn pause(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -177,36 +251,22 @@ impl Control {
     }
 
     fn cancel(&self, id: &Bound<'_, PyAny>) -> PyResult<bool> {
-        let (py, id) = (id.py(), run_id(id)?);
-        self.call(py, |control| control.cancel(id))
+        self.by_id(id, control::Control::cancel)
     }
 
     fn add(&self, py: Python<'_>, declaration: &Declaration) -> PyResult<()> {
         self.call(py, |control| control.add(std::slice::from_ref(&declaration.0)))
     }
 
-    /// `check_isolated` is called with the name and handler of each that wants its own process.
     fn add_many(
         &self,
         declarer: &Declarer,
         mappings: &Bound<'_, PyAny>,
         check_isolated: &Bound<'_, PyAny>,
     ) -> PyResult<()> {
-        let py = mappings.py();
-        let mut declarations = Vec::new();
-        for mapping in mappings.try_iter()? {
-            let declaration = declarer.declare_added(&mapping?)?;
-            let options = &declaration.definition.options;
-            if options.isolation == Isolation::Process {
-                check_isolated.call1((&*declaration.name, options.handler.as_deref()))?;
-            }
-            declarations.push(declaration);
-            // Nothing else in this loop lets other threads have the GIL.
-            if declarations.len() % 2_048 == 0 {
-                py.detach(std::thread::yield_now);
-                py.check_signals()?;
-            }
-        }
+        let (py, convert) = (mappings.py(), |item: &Bound<'_, PyAny>| declarer.declare_added(item));
+        let declarations =
+            convert_all(mappings, check_isolated, convert, |it| (&it.name, &it.definition))?;
         self.call(py, |control| control.add(&declarations))
     }
 
@@ -215,7 +275,7 @@ impl Control {
         name: &Bound<'_, PyAny>,
         start: &Bound<'_, PyAny>,
         end: &Bound<'_, PyAny>,
-    ) -> PyResult<usize> {
+    ) -> PyResult<Vec<RunId>> {
         let (start, end) =
             (read("start", start, Value::instant)?, read("end", end, Value::instant)?);
         self.by_name(name, |control, name| control.backfill(name, start, end))
@@ -256,13 +316,22 @@ impl Control {
         self.call(py, |control| control.back_up(&to))
     }
 
-    fn copy_to(&self, py: Python<'_>, target: &Control) -> PyResult<usize> {
+    fn copy_to(&self, py: Python<'_>, target: &Control) -> PyResult<i64> {
         let target = target.0.get().map_err(raise)?;
         self.call(py, |control| control.copy_to(&target))
     }
 }
 
 impl Control {
+    fn by_id<T: Send>(
+        &self,
+        id: &Bound<'_, PyAny>,
+        call: fn(&control::Control, RunId) -> Result<T>,
+    ) -> PyResult<T> {
+        let (py, id) = (id.py(), run_id(id)?);
+        self.call(py, |control| call(control, id))
+    }
+
     fn by_name<T: Send>(
         &self,
         name: &Bound<'_, PyAny>,

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
-use zenzip_core::definition::{self, Flavor, Given, Isolation, Value};
+use zenzip_core::definition::{self, Flavor, Given, Isolation, OneOff, Value};
 use zenzip_core::engine::Drive;
 use zenzip_core::{engine, lock};
 
@@ -70,6 +70,7 @@ impl Declarer {
         Ok(Declarer(Mutex::new(definition::Declarer::new(
             read("timezone", timezone, Value::zone)?,
             groups,
+            settings.and_then(|settings| settings.0.history),
         ))))
     }
 
@@ -114,18 +115,26 @@ impl Declarer {
         lock(&self.0).declare(text, given, flavor).map_err(raise)
     }
 
-    /// One of the mappings given to `add_many`, which holds its own name.
+    /// One of the mappings given to `add_many`.
     pub fn declare_added(&self, item: &Bound<'_, PyAny>) -> PyResult<definition::Declaration> {
-        let refuse = || {
-            invalid(format!(
-                "add_many takes mappings with name, handler and options, not {}",
-                shown(item)
-            ))
-        };
-        let mut given = Given::default();
-        add_options(&mut given, item.cast::<PyMapping>().map_err(|_| refuse())?)?;
-        let name = given.0.iter().position(|(key, _)| key == "name").ok_or_else(refuse)?;
-        let (_, name) = given.0.swap_remove(name);
+        let (name, given) =
+            split(item, "name", "add_many takes mappings with name, handler and options")?;
         self.check(&name, &given, Flavor::Added)
     }
+
+    /// One of the mappings given to `enqueue_many`.
+    pub fn one_off(&self, item: &Bound<'_, PyAny>) -> PyResult<OneOff> {
+        let (handler, given) =
+            split(item, "handler", "enqueue_many takes mappings with handler and options")?;
+        lock(&self.0).one_off(&handler, &given).map_err(raise)
+    }
+}
+
+/// The value of `key` in a mapping, and the mapping's other options.
+fn split(item: &Bound<'_, PyAny>, key: &str, usage: &str) -> PyResult<(Value, Given)> {
+    let refuse = || invalid(format!("{usage}, not {}", shown(item)));
+    let mut given = Given::default();
+    add_options(&mut given, item.cast::<PyMapping>().map_err(|_| refuse())?)?;
+    let position = given.0.iter().position(|(name, _)| name == key).ok_or_else(refuse)?;
+    Ok((given.0.swap_remove(position).1, given))
 }

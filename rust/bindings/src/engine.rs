@@ -5,11 +5,11 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use zenzip_core::dispatch::attempt::Key;
 use zenzip_core::dispatch::{Dispatcher, HostRequest};
 use zenzip_core::engine::{self, Declarations, Handle};
 use zenzip_core::lock;
 use zenzip_core::os::Process;
+use zenzip_core::run::ClaimId;
 use zenzip_core::store::Role;
 use zenzip_core::time::Span;
 use zenzip_core::worker::Executor;
@@ -138,11 +138,11 @@ impl Engine {
     }
 
     /// Blocks until there are some. `None` means that the engine has ended.
-    fn next_requests(&self, py: Python<'_>) -> Option<Vec<(&'static str, Key)>> {
+    fn next_requests(&self, py: Python<'_>) -> Option<Vec<(&'static str, ClaimId)>> {
         let requests = py.detach(|| self.dispatcher().next_requests())?;
         let spell = |request| match request {
-            HostRequest::StartThread => ("start_thread", Key::default()),
-            HostRequest::WakeLoop => ("wake_loop", Key::default()),
+            HostRequest::StartThread => ("start_thread", ClaimId::default()),
+            HostRequest::WakeLoop => ("wake_loop", ClaimId::default()),
             HostRequest::Abort(key) => ("abort", key),
             HostRequest::WakeSleeper(key) => ("wake_sleeper", key),
         };

@@ -3,6 +3,7 @@
 
 use std::io;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PyMapping, PyString, PyTuple};
 use serde::ser::{Error, Serialize, SerializeMap, SerializeSeq, Serializer};
@@ -94,4 +95,12 @@ impl Serialize for Json<'_, '_> {
             Err(not_json())
         }
     }
+}
+
+/// A handler's return value as it is stored.
+#[pyfunction]
+pub fn result_json(value: &Bound<'_, PyAny>) -> PyResult<String> {
+    let refuse =
+        |cause| PyTypeError::new_err(format!("with keep_result=True, a result must be {cause}"));
+    encode(value).map_err(refuse)
 }

@@ -34,6 +34,8 @@ mod _core {
     #[pymodule_export]
     use super::engine::Engine;
     #[pymodule_export]
+    use super::json::result_json;
+    #[pymodule_export]
     use super::text::{brief_duration, counted, last_line};
     #[pymodule_export]
     use super::times::{newer_zone_file, search_for_zones};

@@ -4,7 +4,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use zenzip_core::control::{Problem, Status, Summary};
 use zenzip_core::counters::{BOUNDS, Measure};
-use zenzip_core::run::Record;
+use zenzip_core::run::{AttemptRecord, Record};
 use zenzip_core::timing::zone::Zone;
 use zenzip_core::worker::Worker;
 
@@ -31,7 +31,7 @@ pub fn each<'py, T>(
 pub fn run<'py>(py: Python<'py>, Record { schedule, zone, run }: &Record) -> PyResult<Fields<'py>> {
     let zone = PyZone::new(py, *zone)?;
     fields!(py,
-        id: run.id.number(),
+        id: run.id,
         schedule: &**schedule,
         state: <&str>::from(run.state),
         scheduled_at: zone.datetime(py, run.scheduled_at)?,
@@ -39,8 +39,29 @@ pub fn run<'py>(py: Python<'py>, Record { schedule, zone, run }: &Record) -> PyR
         finished_at: zone.optional(py, run.finished_at)?,
         attempt: run.attempt,
         cause: <&str>::from(run.cause),
-        error: run.error.as_deref(),
+        error: run.stuck().or(run.error.as_deref()),
         count: run.count,
+        args: args(py, run.args.as_deref())?,
+        key: run.key().to_string(),
+        result: run.result.as_deref().map(|json| parsed(py, json)).transpose()?,
+    )
+}
+
+pub fn attempt<'py>(
+    py: Python<'py>,
+    (attempt, output, zone): &(AttemptRecord, String, Zone),
+) -> PyResult<Fields<'py>> {
+    // Format 1 did not say where an attempt ran.
+    let (zone, place) = (PyZone::new(py, *zone)?, Some(&attempt.place).filter(|it| it.pid != 0));
+    fields!(py,
+        number: attempt.number,
+        state: <&str>::from(attempt.state),
+        started_at: zone.datetime(py, attempt.started_at)?,
+        finished_at: zone.optional(py, attempt.finished_at)?,
+        error: attempt.error.as_deref(),
+        output: output,
+        host: place.map(|place| &place.host),
+        pid: place.map(|place| place.pid),
     )
 }
 
@@ -96,7 +117,7 @@ pub fn process<'py>(py: Python<'py>, worker: &Worker) -> PyResult<Fields<'py>> {
         host: &info.process.host,
         pid: info.process.pid,
         started_at: utc.datetime(py, info.started_at)?,
-        last_seen: utc.datetime(py, worker.lease_until - info.lease)?,
+        last_seen: utc.datetime(py, worker.lease_until - worker.lease)?,
         threads: info.threads,
         timer: info.timer,
         version: &info.version,

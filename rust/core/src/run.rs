@@ -1,43 +1,21 @@
-//! A run as history shows it.
+//! A run: one piece of work, from its creation until it leaves history.
 
-use std::fmt;
+use std::hash::Hasher;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use siphasher::sip128::{Hasher128, SipHasher13};
 use strum::{FromRepr, IntoStaticStr, VariantArray};
+use uuid::Uuid;
 
 use crate::time::Time;
 use crate::timing::zone::Zone;
+use crate::worker::WorkerId;
 
-pub type ScheduleId = i64;
+/// Ids count up over the whole store.
+pub type RunId = i64;
 
-/// A run is the `seq`th of its schedule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct RunId {
-    pub schedule: ScheduleId,
-    pub seq: i64,
-}
-
-impl RunId {
-    /// One number for both parts (Szudzik's pairing): small, and reversible without an index.
-    pub fn number(self) -> u128 {
-        let (schedule, seq) = (self.schedule as u128, self.seq as u128);
-        if schedule >= seq { schedule * schedule + schedule + seq } else { seq * seq + schedule }
-    }
-
-    pub fn from_number(number: u128) -> Option<RunId> {
-        let root = number.isqrt();
-        let rest = number - root * root;
-        let (schedule, seq) = if rest < root { (rest, root) } else { (root, rest - root) };
-        Some(RunId { schedule: schedule.try_into().ok()?, seq: seq.try_into().ok()? })
-    }
-}
-
-impl fmt::Display for RunId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.number().fmt(f)
-    }
-}
+/// Names one claim: its run, and its fencing token. A result counts only while the token matches.
+pub type ClaimId = (RunId, u32);
 
 /// The numbers are its codes in the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, FromRepr, IntoStaticStr, VariantArray)]
@@ -53,21 +31,14 @@ pub enum RunState {
 }
 
 /// The numbers are its codes in the store.
-#[derive(
-    Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, FromRepr, IntoStaticStr,
-)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, FromRepr, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
 pub enum Cause {
     Timer = 0,
     Catchup = 1,
     Manual = 2,
     Backfill = 3,
-}
-
-impl RunState {
-    pub fn is_finished(self) -> bool {
-        !matches!(self, RunState::Pending | RunState::Running)
-    }
+    Enqueued = 4,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +48,7 @@ pub struct Run {
     pub cause: Cause,
     pub scheduled_at: Time,
     pub fired_at: Time,
+    /// Of its latest attempt.
     pub started_at: Option<Time>,
     pub finished_at: Option<Time>,
     pub attempt: u32,
@@ -84,12 +56,164 @@ pub struct Run {
     pub count: u64,
     /// What went wrong, or why nothing ran.
     pub error: Option<Arc<str>>,
+    /// A JSON object, or `None` for an empty one.
+    pub args: Option<Arc<str>>,
+    /// What its handler returned, as JSON.
+    pub result: Option<Arc<str>>,
+    /// See [`Run::key`].
+    pub key_seed: u64,
+    /// When its next attempt may start.
+    pub ready_at: Time,
+    pub failures: u32,
+    pub crashes: u32,
+    /// Whether its last attempt failed, so that it only waits to retry.
+    pub retrying: bool,
+    /// The fencing token of its latest claim.
+    pub token: u32,
+    /// Set while it is running.
+    pub claim: Option<Claim>,
+    /// Where its latest attempt ran, unless that attempt has a record of its own.
+    pub place: Option<Arc<Place>>,
+    /// Whether it has records of attempts, or output.
+    pub has_details: bool,
+    /// Its schedule was removed while it ran, so it finishes unrecorded.
+    pub is_orphan: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Claim {
+    pub worker: WorkerId,
+    pub is_retry: bool,
+    /// The run's `started_at` before this claim, in case its handler is never called.
+    pub previous_start: Option<Time>,
+    pub timed_out: Option<Time>,
+    pub cancelled: Option<Time>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Place {
+    pub host: String,
+    pub pid: u32,
+}
+
+/// The numbers are its codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, FromRepr, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum AttemptState {
+    Succeeded = 0,
+    Failed = 1,
+    Cancelled = 2,
+    Skipped = 3,
+    Running = 6,
+    /// It stopped early because its process was stopping.
+    Released = 7,
+    /// Its process died, or lost its lease.
+    Lost = 8,
+}
+
+/// One call of a run's handler, as it is remembered.
+#[derive(Debug, Clone, PartialEq)]
+pub struct AttemptRecord {
+    pub claim: ClaimId,
+    pub number: u32,
+    pub state: AttemptState,
+    pub started_at: Time,
+    pub finished_at: Option<Time>,
+    pub error: Option<Arc<str>>,
+    pub place: Arc<Place>,
 }
 
 /// A run with what is needed to show it.
 #[derive(Debug, Clone)]
 pub struct Record {
+    /// Its schedule's name or, for a one-off, its handler's.
     pub schedule: Arc<str>,
     pub zone: Zone,
     pub run: Run,
+}
+
+impl RunState {
+    pub fn is_finished(self) -> bool {
+        !matches!(self, RunState::Pending | RunState::Running)
+    }
+}
+
+impl Cause {
+    /// Whether the run stands for a tick that fell due, as opposed to one that somebody asked for.
+    pub fn is_tick(self) -> bool {
+        matches!(self, Cause::Timer | Cause::Catchup)
+    }
+}
+
+impl Run {
+    /// A pending run that may start at once.
+    pub fn new(id: RunId, cause: Cause, scheduled_at: Time, now: Time) -> Run {
+        Run {
+            id,
+            state: RunState::Pending,
+            cause,
+            scheduled_at,
+            fired_at: now,
+            started_at: None,
+            finished_at: None,
+            attempt: 0,
+            count: 1,
+            error: None,
+            args: None,
+            result: None,
+            key_seed: 0,
+            ready_at: now,
+            failures: 0,
+            crashes: 0,
+            retrying: false,
+            token: 0,
+            claim: None,
+            place: None,
+            has_details: false,
+            is_orphan: false,
+        }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.state == RunState::Pending
+    }
+
+    /// Pending, and never yet started.
+    pub fn is_fresh(&self) -> bool {
+        self.is_pending() && self.started_at.is_none()
+    }
+
+    pub fn claim_id(&self) -> ClaimId {
+        (self.id, self.token)
+    }
+
+    /// What to say of a run that was told to stop and has not.
+    pub fn stuck(&self) -> Option<&'static str> {
+        let claim = self.claim?;
+        let timed_out = claim.timed_out.map(|_| "timed out, but its handler is still running");
+        timed_out.or(claim.cancelled.map(|_| "cancelled, but its handler is still running"))
+    }
+
+    /// The attempt that the run itself describes. Most runs have no other.
+    pub fn own_attempt(&self) -> Option<AttemptRecord> {
+        Some(AttemptRecord {
+            claim: self.claim_id(),
+            number: self.attempt,
+            state: AttemptState::from_repr(self.state as usize)?,
+            started_at: self.started_at?,
+            finished_at: self.finished_at,
+            error: self.error.clone().filter(|_| self.claim.is_none()),
+            place: self.place.clone()?,
+        })
+    }
+
+    /// Its idempotency key. How it is computed is part of the store format.
+    ///
+    /// The ticks of a schedule share its random seed, so a tick that fires again from a restored
+    /// backup has the key that it had before. Every other run has a seed of its own.
+    pub fn key(&self) -> Uuid {
+        let mut hasher = SipHasher13::new_with_keys(self.key_seed, self.scheduled_at.0 as u64);
+        hasher.write(self.args.as_deref().unwrap_or_default().as_bytes());
+        uuid::Builder::from_custom_bytes(hasher.finish128().as_bytes()).into_uuid()
+    }
 }

@@ -1,43 +1,61 @@
-//! A stored schedule with its unfinished runs: the unit that is locked, decided on and saved.
+//! A schedule with some of its runs: the unit that is locked, decided on and saved.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
-use crate::definition::Definition;
-use crate::run::{Cause, Run, RunId, RunState, ScheduleId};
+use crate::definition::{Definition, Retention};
+use crate::run::{Cause, Record, Run, RunId, RunState};
 use crate::time::{Span, Time};
 use crate::timing::tzdb::Version;
-use crate::worker::WorkerId;
+
+pub type ScheduleId = i64;
+
+/// What a run belongs to, and so which row is locked in order to change it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    Schedule(ScheduleId),
+    /// A run with no schedule. To the rules it looks like a schedule that never fires, with that
+    /// one run, but only the run is stored.
+    OneOff(RunId),
+}
 
 #[derive(Debug, Clone)]
 pub struct Schedule {
-    pub id: ScheduleId,
-    /// `None` once it is removed, while its last runs finish.
-    pub name: Option<Arc<str>>,
+    pub id: Owner,
+    pub name: Arc<str>,
     pub definition: Arc<Definition>,
     pub args: Option<Arc<str>>,
     pub state: State,
+    /// The runs in view, by id: the first that wait in each lane, those that were asked for by id,
+    /// and those that have just been created or finished.
+    pub runs: Vec<Run>,
+    /// How many unfinished runs are not in view.
+    pub unloaded: Counts,
 }
 
-/// Stored in postcard form, so the order and types of these fields are part of the store format.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct State {
     /// The next tick. It is kept during a pause and past `end`, where it does not fire.
     pub plan: Option<Plan>,
     /// The latest tick that was used up.
     pub used: Option<Used>,
     pub paused: bool,
-    /// Running runs, and the first pending ones of each lane, by `seq`.
-    pub live: Vec<LiveRun>,
-    /// How many more pending runs each lane has in the backlog table.
-    pub backlog: [u32; Lane::ALL.len()],
-    pub last_seq: i64,
-    pub last_token: i64,
+    /// A removed schedule stays, hidden, until its running runs have finished.
+    pub removed: bool,
+    /// The seed of its ticks' keys.
+    pub key_seed: u64,
     /// The skipped row that further skips are added to.
     pub skips: Option<Skips>,
-    pub ring: Ring,
-    pub last_fired: Option<Time>,
+    /// `None` until a schedule or an app sets it.
+    pub retention: Option<Retention>,
+    /// By [`Category`].
+    pub history: [History; Category::VARIANTS.len()],
+    /// Running runs that were told to stop.
+    pub stuck: u32,
+    /// Set while a run is running.
+    pub last_claimed: Option<Time>,
     pub last_started: Option<Time>,
     pub last_finished: Option<Time>,
     pub last_success: Option<Time>,
@@ -46,7 +64,7 @@ pub struct State {
     pub last_error: Option<Arc<str>>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Plan {
     pub tick: Time,
     pub jitter: Span,
@@ -54,77 +72,110 @@ pub struct Plan {
     pub basis: Option<Basis>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Basis {
     pub rules: Version,
     pub offset: i32,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Used {
     pub tick: Time,
     pub at: Time,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Skips {
-    pub seq: i64,
+    pub run: RunId,
     pub first: Time,
     pub since: Time,
     pub count: u64,
-    /// Where the ring put the row.
-    pub slot: Option<u32>,
 }
 
-/// History is a ring of rows per schedule: a new row overwrites the oldest in place.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ring {
-    pub size: u32,
-    pub filled: u32,
-    pub next: u32,
+/// Each kind of finished run has an allowance of its own. The numbers are codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
+pub enum Category {
+    Successes = 0,
+    OtherOutcomes = 1,
+    /// Manual and backfill runs, however they ended.
+    Requested = 2,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct LiveRun {
-    pub seq: i64,
-    pub cause: Cause,
-    pub scheduled_at: Time,
-    pub fired_at: Time,
-    /// When its next attempt may start.
-    pub ready_at: Time,
-    pub started_at: Option<Time>,
-    pub attempt: u32,
-    pub failures: u32,
-    pub crashes: u32,
-    /// Whether its last attempt failed, so that it only waits to retry.
-    pub retrying: bool,
-    pub error: Option<Arc<str>>,
-    pub claim: Option<Claim>,
+/// The finished runs of one category, as a queue in the order in which they finished.
+///
+/// Both ends are here, and the middle is in numbered pages of their own. That stands in for an
+/// index of runs by schedule, which would cost every run a write to a different part of the file.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct History {
+    pub oldest: VecDeque<Kept>,
+    pub pages: std::ops::Range<u64>,
+    pub newest: Vec<Kept>,
+    /// No run outside `newest` has a higher id.
+    pub highest_older: RunId,
+    /// When the oldest finished, if that is known.
+    pub oldest_finished: Option<Time>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Claim {
-    pub worker: WorkerId,
-    /// The fencing token: a result counts only while it matches.
-    pub token: i64,
-    pub at: Time,
-    pub is_retry: bool,
-    pub timed_out: Option<Time>,
-    pub cancelled: Option<Time>,
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Kept {
+    pub run: RunId,
+    pub has_details: bool,
 }
 
-/// Pending runs keep their order within a lane.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// Pending runs keep their order within a lane. The numbers are codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 pub enum Lane {
-    Ticks,
-    Manual,
-    Backfill,
-    /// Backfilled ticks that were yet to come, which must not hold up those that are past.
-    Ahead,
+    Timer = 0,
+    Catchup = 1,
+    Manual = 2,
+    Backfill = 3,
+    /// Runs whose time was yet to come, which must not hold up those whose time is past.
+    Ahead = 4,
 }
 
-impl Lane {
-    pub const ALL: [Lane; 4] = [Lane::Ticks, Lane::Manual, Lane::Backfill, Lane::Ahead];
+/// The numbers are codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
+pub enum Stage {
+    Fresh = 0,
+    /// It has been started, and waits for another attempt.
+    Again = 1,
+    Running = 2,
+}
+
+/// Unfinished runs, by lane and stage.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Counts([[u32; Stage::VARIANTS.len()]; Lane::VARIANTS.len()]);
+
+impl Owner {
+    pub fn schedule(self) -> Option<ScheduleId> {
+        if let Owner::Schedule(id) = self { Some(id) } else { None }
+    }
+}
+
+impl State {
+    /// Adds a run that has just finished to its history.
+    pub fn file(&mut self, run: &Run) {
+        let history = &mut self.history[Category::of(run) as usize];
+        if history.count() == 0 {
+            history.oldest_finished = run.finished_at;
+        }
+        history.newest.push(Kept { run: run.id, has_details: run.has_details });
+    }
+
+    /// Takes the first of a history's `oldest`.
+    pub fn forget_oldest(&mut self, category: Category) -> Option<Kept> {
+        let history = &mut self.history[category as usize];
+        let kept = history.oldest.pop_front()?;
+        history.oldest_finished = None;
+        self.skips.take_if(|skips| skips.run == kept.run);
+        Some(kept)
+    }
+}
+
+impl Kept {
+    pub fn highest(runs: &[Kept]) -> RunId {
+        runs.iter().map(|kept| kept.run).max().unwrap_or_default()
+    }
 }
 
 impl Plan {
@@ -133,48 +184,98 @@ impl Plan {
     }
 }
 
-impl LiveRun {
-    pub fn lane(&self) -> Lane {
-        match self.cause {
-            Cause::Timer | Cause::Catchup => Lane::Ticks,
-            Cause::Manual => Lane::Manual,
-            Cause::Backfill if self.scheduled_at > self.fired_at => Lane::Ahead,
-            Cause::Backfill => Lane::Backfill,
-        }
-    }
-
-    /// Pending, and never yet started.
-    pub fn is_fresh(&self) -> bool {
-        self.claim.is_none() && self.started_at.is_none()
-    }
-
-    pub fn to_run(&self, schedule: ScheduleId) -> Run {
-        Run {
-            id: RunId { schedule, seq: self.seq },
-            state: if self.claim.is_some() { RunState::Running } else { RunState::Pending },
-            cause: self.cause,
-            scheduled_at: self.scheduled_at,
-            fired_at: self.fired_at,
-            started_at: self.claim.map(|claim| claim.at).or(self.started_at),
-            finished_at: None,
-            attempt: self.attempt,
-            count: 1,
-            error: self.claim.and_then(Claim::stuck).map(Arc::from).or_else(|| self.error.clone()),
+impl Category {
+    pub fn of(run: &Run) -> Category {
+        match run.state {
+            _ if !run.cause.is_tick() => Category::Requested,
+            RunState::Succeeded => Category::Successes,
+            _ => Category::OtherOutcomes,
         }
     }
 }
 
-impl Claim {
-    /// What to say of an attempt that was told to stop and has not.
-    pub fn stuck(self) -> Option<&'static str> {
-        let timed_out = self.timed_out.map(|_| "timed out, but its handler is still running");
-        timed_out.or(self.cancelled.map(|_| "cancelled, but its handler is still running"))
+impl History {
+    /// How many runs one page holds.
+    pub const PAGE: usize = 16;
+
+    pub fn count(&self) -> usize {
+        let pages = (self.pages.end - self.pages.start) as usize;
+        self.oldest.len() + pages * History::PAGE + self.newest.len()
+    }
+
+    /// Takes up to a page of runs from the start of `newest`.
+    pub fn take_page(&mut self) -> Vec<Kept> {
+        let page = Vec::from_iter(self.newest.drain(..self.newest.len().min(History::PAGE)));
+        self.highest_older = self.highest_older.max(Kept::highest(&page));
+        page
+    }
+}
+
+impl Lane {
+    pub const TICKS: &[Lane] = &[Lane::Timer, Lane::Catchup];
+
+    pub fn of(run: &Run) -> Lane {
+        match run.cause {
+            Cause::Timer => Lane::Timer,
+            Cause::Catchup => Lane::Catchup,
+            Cause::Manual => Lane::Manual,
+            Cause::Backfill | Cause::Enqueued if run.scheduled_at > run.fired_at => Lane::Ahead,
+            Cause::Backfill | Cause::Enqueued => Lane::Backfill,
+        }
+    }
+}
+
+impl Stage {
+    pub const PENDING: &[Stage] = &[Stage::Fresh, Stage::Again];
+
+    /// `None` once it has finished.
+    pub fn of(run: &Run) -> Option<Stage> {
+        match run.state {
+            RunState::Running => Some(Stage::Running),
+            RunState::Pending if run.is_fresh() => Some(Stage::Fresh),
+            RunState::Pending => Some(Stage::Again),
+            _ => None,
+        }
+    }
+}
+
+impl Counts {
+    pub fn get(&self, lane: Lane, stage: Stage) -> u32 {
+        self.0[lane as usize][stage as usize]
+    }
+
+    pub fn get_mut(&mut self, lane: Lane, stage: Stage) -> &mut u32 {
+        &mut self.0[lane as usize][stage as usize]
+    }
+
+    pub fn sum(&self, lanes: &[Lane], stages: &[Stage]) -> usize {
+        let of_lane = |lane: &Lane| stages.iter().map(|it| self.get(*lane, *it)).sum::<u32>();
+        lanes.iter().map(of_lane).sum::<u32>() as usize
+    }
+
+    pub fn pending(&self) -> usize {
+        self.sum(Lane::VARIANTS, Stage::PENDING)
+    }
+
+    pub fn running(&self) -> usize {
+        self.sum(Lane::VARIANTS, &[Stage::Running])
+    }
+
+    pub fn clear(&mut self, stages: &[Stage]) {
+        Counts::cells(stages).for_each(|(lane, stage)| *self.get_mut(lane, stage) = 0);
+    }
+
+    /// Every lane, with each of `stages`.
+    pub fn cells(stages: &[Stage]) -> impl Iterator<Item = (Lane, Stage)> {
+        Lane::VARIANTS.iter().flat_map(|lane| stages.iter().map(|stage| (*lane, *stage)))
     }
 }
 
 impl Schedule {
-    pub fn name(&self) -> &str {
-        self.name.as_deref().unwrap_or("(removed)")
+    /// It has no plan and no runs yet.
+    pub fn new(id: Owner, name: Arc<str>, definition: Arc<Definition>) -> Schedule {
+        let (state, unloaded) = Default::default();
+        Schedule { id, name, definition, args: None, state, runs: Vec::new(), unloaded }
     }
 
     /// The next tick, if it will fire.
@@ -183,30 +284,38 @@ impl Schedule {
         self.state.plan.filter(|plan| !self.state.paused && end.is_none_or(|end| plan.tick <= end))
     }
 
-    pub fn claims(&self) -> impl Iterator<Item = Claim> {
-        self.state.live.iter().filter_map(|run| run.claim)
+    /// All its unfinished runs, whether or not they are in view.
+    pub fn counts(&self) -> Counts {
+        let mut counts = self.unloaded;
+        for run in &self.runs {
+            if let Some(stage) = Stage::of(run) {
+                *counts.get_mut(Lane::of(run), stage) += 1;
+            }
+        }
+        counts
     }
 
-    pub fn running(&self) -> usize {
-        self.claims().count()
+    /// Unfinished runs of these lanes, running ones included.
+    pub fn in_lanes(&self, lanes: &[Lane]) -> usize {
+        self.counts().sum(lanes, Stage::VARIANTS)
     }
 
-    pub fn pending(&self) -> usize {
-        self.state.live.len() - self.running() + self.state.backlog.iter().sum::<u32>() as usize
+    /// Where a run is in `runs`.
+    pub fn find(&self, id: RunId) -> Option<usize> {
+        self.runs.binary_search_by_key(&id, |run| run.id).ok()
     }
 
-    /// Unfinished runs of one lane, running ones included.
-    pub fn in_lane(&self, lane: Lane) -> usize {
-        let live = self.state.live.iter().filter(|run| run.lane() == lane).count();
-        live + self.state.backlog[lane as usize] as usize
+    /// Brings a stored, unfinished run into view, unless it is there.
+    pub fn show(&mut self, run: Run) {
+        let position = self.runs.binary_search_by_key(&run.id, |run| run.id);
+        if let (Err(position), Some(stage)) = (position, Stage::of(&run)) {
+            let unloaded = self.unloaded.get_mut(Lane::of(&run), stage);
+            *unloaded = unloaded.saturating_sub(1);
+            self.runs.insert(position, run);
+        }
     }
 
-    pub fn has_parked(&self) -> bool {
-        self.state.backlog.iter().any(|parked| *parked > 0)
-    }
-
-    pub fn next_seq(&mut self) -> i64 {
-        self.state.last_seq += 1;
-        self.state.last_seq
+    pub fn record(&self, run: Run) -> Record {
+        Record { schedule: self.name.clone(), zone: self.definition.timing.zone, run }
     }
 }

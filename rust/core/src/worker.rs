@@ -15,9 +15,12 @@ pub struct Worker {
     pub id: WorkerId,
     /// By the store's clock.
     pub lease_until: Time,
+    pub lease: Span,
     /// Goes up each time that one of its runs is cancelled.
     pub cancellations: i64,
     pub info: Arc<WorkerInfo>,
+    /// Why its row cannot be read. It then has the default `info`, and its lease alone counts.
+    pub damage: Option<Arc<str>>,
 }
 
 /// What does not change while a worker lives.
@@ -26,7 +29,6 @@ pub struct Worker {
 pub struct WorkerInfo {
     pub process: Process,
     pub started_at: Time,
-    pub lease: Span,
     pub threads: u32,
     pub timer: bool,
     pub limits: BTreeMap<String, u32>,

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import time
-from datetime import datetime
 
 import click
 
 from zenzip import _wording as wording
 from zenzip._client import Client
+from zenzip._control.calls import kept_runs, queue_backfill
 from zenzip.cli import output, tables
 from zenzip.cli.options import read_time, store_option, timeout_option
 from zenzip.values import Run
@@ -23,7 +23,7 @@ _FAILURES_SHOWN = 10
 @click.argument("times", nargs=-1, metavar="[START END]")
 @click.option("--start", "--from", metavar="TIME", help="The same as START.")
 @click.option("--end", "--to", metavar="TIME", help="The same as END.")
-@click.option("--wait", "-w", is_flag=True, help="Show progress; exit with 1 unless all succeed.")
+@click.option("--wait", "-w", is_flag=True, help="Show progress; exit with 1 if any fails.")
 @timeout_option
 @store_option
 def backfill(
@@ -44,14 +44,13 @@ def backfill(
         raise click.UsageError("give one start and one end")
     status = client.status(name)
     first, last = (read_time(text, status.timezone) for text in bounds)
-    batch = _Batch(client, name, first, last) if wait or timeout is not None else None
 
-    count = client.backfill(name, first, last)
-    output.say(f"Queued {wording.counted(count, 'run')} of {name}.")
+    ids = queue_backfill(client, name, first, last)
+    output.say(f"Queued {wording.counted(len(ids), 'run')} of {name}.")
     output.say(f"From {wording.absolute(first)} up to {wording.absolute(last)}.")
     if status.timezone in (getattr(it.tzinfo, "key", None) for it in (first, last)):
         output.say(f"Times without an offset are read in the schedule's zone, {status.timezone}.")
-    if count == 0:
+    if not ids:
         return
     if status.paused or not status.active:
         held = f"{name!r} is paused; what is queued waits until it is resumed"
@@ -59,61 +58,40 @@ def backfill(
         if wait and timeout is None:
             raise click.ClickException(obstacle)
         output.remark("warning", obstacle)
-    if batch is not None:
-        batch.follow(count, math.inf if timeout is None else timeout)
-        batch.report(count)
+    if wait or timeout is not None:
+        _report(len(ids), *_follow(client, ids, math.inf if timeout is None else timeout))
 
 
-class _Batch:
-    """The runs of a backfill that is about to be queued."""
+def _follow(client: Client, ids: list[int], timeout: float) -> tuple[int, list[Run]]:
+    """Waits for the runs. Returns how many succeeded, and those that ended otherwise."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-    def __init__(self, client: Client, name: str, start: datetime, end: datetime) -> None:
-        self._client, self._name = client, name
-        self._start, self._end = start.timestamp(), end.timestamp()
-        self._earlier = {run.id for run in client.history(name, limit=None)}
-        self._failures_before = self._count_failures()
-        self._finished: dict[int, Run] = {}
+    deadline, left, succeeded, others = time.monotonic() + timeout, ids, 0, list[Run]()
+    columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=output.console()) as progress:
+        bar = progress.add_task("", total=len(ids))
+        while True:
+            runs = kept_runs(client, left)
+            left = [run.id for run in runs if not run.finished]
+            succeeded += sum(run.state == "succeeded" for run in runs)
+            others += [run for run in runs if run.finished and run.state != "succeeded"]
+            progress.update(bar, completed=len(ids) - len(left))
+            if not left:
+                return succeeded, others
+            if time.monotonic() >= deadline:
+                raise click.ClickException(
+                    f"{len(left):,} of {len(ids):,} are unfinished, and go on"
+                )
+            # Reading many runs takes a while, so they are read less often.
+            time.sleep(max(_POLL, len(left) / 10_000))
 
-    def _count_failures(self) -> int:
-        outcomes = self._client.summary().outcomes
-        return outcomes["failed"] + outcomes["cancelled"]
 
-    def _count_unfinished(self) -> int:
-        runs = [
-            run
-            for run in self._client.history(self._name, limit=None)
-            if run.cause == "backfill"
-            and run.id not in self._earlier
-            and self._start <= run.scheduled_at.timestamp() < self._end
-        ]
-        self._finished.update((run.id, run) for run in runs if run.finished)
-        return sum(not run.finished for run in runs)
-
-    def follow(self, count: int, timeout: float) -> None:
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-        deadline = time.monotonic() + timeout
-        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-        with Progress(*columns, console=output.console()) as progress:
-            bar = progress.add_task("", total=count)
-            while left := self._count_unfinished():
-                progress.update(bar, completed=count - left)
-                if time.monotonic() >= deadline:
-                    raise click.ClickException(f"{left:,} of {count:,} are unfinished, and go on")
-                time.sleep(_POLL)
-            progress.update(bar, completed=count)
-
-    def report(self, count: int) -> None:
-        if bad := [run for run in self._finished.values() if run.state != "succeeded"]:
-            tables.runs(bad[:_FAILURES_SHOWN])
-            at_least = "at least " if len(self._finished) < count else ""
-            raise click.ClickException(f"{at_least}{len(bad):,} of {count:,} did not succeed")
-        # A quick run can drop out of history between polls. If the store's count of failures
-        # has not grown, it must have succeeded.
-        unseen = count - len(self._finished)
-        if unseen > 0 and self._count_failures() > self._failures_before:
-            raise click.ClickException(
-                f"{wording.counted(unseen, 'run')} left history unseen, and some may have failed; "
-                "see the log, or raise App(history=...)"
-            )
-        output.say(f"{wording.counted(count, 'run')} succeeded.")
+def _report(count: int, succeeded: int, others: list[Run]) -> None:
+    if others:
+        tables.runs(others[:_FAILURES_SHOWN])
+    if removed := count - succeeded - len(others):
+        raise click.ClickException(f"{removed:,} of {count:,} were removed with their schedule")
+    if bad := sum(run.state != "skipped" for run in others):
+        raise click.ClickException(f"{bad:,} of {count:,} did not succeed")
+    skipped = f", and {len(others):,} found nothing to do" if others else ""
+    output.say(f"{wording.counted(succeeded, 'run')} succeeded{skipped}.")

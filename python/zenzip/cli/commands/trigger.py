@@ -17,7 +17,7 @@ _LOOK_FOR_RETRIES_EVERY = 0.5
 
 @click.command()
 @click.argument("name")
-@click.option("--wait", "-w", is_flag=True, help="Wait, and exit with 1 unless it succeeds.")
+@click.option("--wait", "-w", is_flag=True, help="Wait, and exit with 1 if it fails.")
 @timeout_option
 @json_option
 @store_option
@@ -37,9 +37,9 @@ def trigger(client: Client, name: str, wait: bool, timeout: float | None, as_jso
     elif run.finished:
         after = f" after {wording.took(run)}" if run.started_at else ""
         output.say(f"Run {run.id} {run.state}{after}.")
-        if run.state == "failed" and run.error:
+        if run.state in ("failed", "skipped") and run.error:
             output.say(wording.last_line(run.error))
-    return int((wait or timeout is not None) and run.state != "succeeded")
+    return int((wait or timeout is not None) and run.state not in ("succeeded", "skipped"))
 
 
 def _wait(client: Client, run: Run, timeout: float) -> Run:

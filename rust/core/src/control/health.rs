@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Control, Presence};
+use super::{Control, Presence, records};
 use crate::error::Result;
 use crate::policy::claim;
-use crate::repository::find::{Find, ON_A_STREAK, STREAK, STUCK};
-use crate::repository::{Batch, totals};
-use crate::run::RunId;
+use crate::repository::find::{Find, ON_A_STREAK, STREAK};
+use crate::repository::{Batch, runs, totals, workers};
+use crate::run::{Cause, Claim, Record};
 use crate::schedule::Schedule;
 use crate::store::Lock;
 use crate::text::{counted, last_line, no_limit, quoted};
@@ -56,7 +56,11 @@ impl Findings {
     }
 
     fn about(&mut self, kind: &'static str, schedule: &Schedule, detail: String) {
-        self.note(kind, Some(schedule.name()), detail);
+        self.note(kind, Some(&schedule.name), detail);
+    }
+
+    fn about_handler(&mut self, kind: &'static str, handler: &str, detail: &str) {
+        self.note(kind, None, format!("handler {} {detail}", quoted(handler)));
     }
 }
 
@@ -72,33 +76,93 @@ impl Control {
                     "no live process is running these schedules".into(),
                 );
             }
-            find_trouble(batch, &presence, &mut findings)?;
+            find_stuck(batch, &mut findings)?;
+            find_failing(batch, &presence, &mut findings)?;
             find_overdue(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
             find_unlimited_groups(batch, &presence, &mut findings)?;
-            for row in batch.unreadable() {
-                findings.note("unreadable", Some(&row.name), row.detail());
-            }
+            find_overdue_one_offs(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
+            find_unreadable(batch, &presence, &mut findings)?;
             Ok(findings.problems)
         })
     }
 }
 
-fn find_trouble(batch: &mut Batch<'_>, presence: &Presence, findings: &mut Findings) -> Result<()> {
-    batch.load(Find::Flagged { flags: STUCK | ON_A_STREAK, limit: EXAMINED }, Lock::None)?;
-    for entry in &batch.entries {
-        let (schedule, state) = (&entry.schedule, &entry.schedule.state);
-        for (seq, claim) in state.live.iter().filter_map(|run| Some((run.seq, run.claim?))) {
-            let ignores_cancel =
-                claim.cancelled.is_some_and(|at| batch.cx.now - at > CANCEL_WITHIN);
-            if let Some(how) = claim.stuck().filter(|_| claim.timed_out.is_some() || ignores_cancel)
-            {
-                findings.about(
-                    "stuck",
-                    schedule,
-                    format!("has a stuck run, {}: {how}", RunId { schedule: schedule.id, seq }),
-                );
+fn find_stuck(batch: &mut Batch<'_>, findings: &mut Findings) -> Result<()> {
+    let (mut running, now) = (batch.running()?, batch.cx.now);
+    running.retain(|stored| {
+        let ignores_cancel =
+            |claim: Claim| claim.cancelled.is_some_and(|at| now - at > CANCEL_WITHIN);
+        stored.run.claim.is_some_and(|claim| claim.timed_out.is_some() || ignores_cancel(claim))
+    });
+    for Record { schedule, run, .. } in records(batch, running)? {
+        let detail = format!("has a stuck run, {}: {}", run.id, run.stuck().unwrap_or_default());
+        match run.cause {
+            Cause::Enqueued => findings.about_handler("stuck", &schedule, &detail),
+            _ => findings.note("stuck", Some(&schedule), detail),
+        }
+    }
+    Ok(())
+}
+
+fn find_overdue_one_offs(
+    batch: &mut Batch<'_>,
+    presence: &Presence,
+    by: Time,
+    findings: &mut Findings,
+) -> Result<()> {
+    for first in runs::first_in_each_line(batch.txn, EXAMINED)? {
+        let late = (batch.cx.now - first.ready).rough();
+        let has_limit =
+            || presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group));
+        if first.ready > by {
+            continue;
+        } else if !presence.serves(first.route) {
+            let detail = format!(
+                "has a run overdue by {late}, and no live process has that handler; register it with \
+                 app.handler, or cancel its runs"
+            );
+            findings.about_handler("overdue", &first.handler, &detail);
+        } else if first.group.is_empty() {
+            findings.about_handler("overdue", &first.handler, &not_started(late));
+        } else if !has_limit() {
+            findings.note("no_limit", None, no_limit(&first.group));
+        }
+    }
+    Ok(())
+}
+
+fn not_started(late: Span) -> String {
+    format!("has a run overdue by {late}, which no process has started")
+}
+
+/// Those that were met on the way here, and those that live workers have met.
+fn find_unreadable(
+    batch: &mut Batch<'_>,
+    presence: &Presence,
+    findings: &mut Findings,
+) -> Result<()> {
+    for (worker, rows) in workers::reported_unreadable(batch.txn)? {
+        for row in rows {
+            if presence.is_live(worker) && row.row.exists(batch.txn)? {
+                batch.unreadable.extend(vec![row]);
             }
         }
+    }
+    for row in batch.unreadable.iter() {
+        findings.note("unreadable", row.name.as_deref(), row.detail());
+    }
+    for cause in presence.workers.iter().filter_map(|(_, worker)| worker.damage.as_ref()) {
+        let detail =
+            format!("a process's row cannot be read ({cause}); it goes when that process ends");
+        findings.note("unreadable", None, detail);
+    }
+    Ok(())
+}
+
+fn find_failing(batch: &mut Batch<'_>, presence: &Presence, findings: &mut Findings) -> Result<()> {
+    batch.load(Find::Flagged { flags: ON_A_STREAK, limit: EXAMINED }, Lock::None)?;
+    for entry in &batch.entries {
+        let (schedule, state) = (&entry.schedule, &entry.schedule.state);
         if state.failures >= STREAK
             && !state.paused
             && (presence.serves(entry.route) || presence.is_empty())
@@ -140,20 +204,15 @@ fn find_overdue(
             }
         }
         // Waiting for a group is what groups are for; waiting for a thread is not.
-        for position in batch.load(Find::Ready { route, group: "", by, limit }, Lock::None)? {
+        let waiting = batch.load(Find::Ready { route, group: "", by, limit }, Lock::None)?;
+        batch.load_pending(waiting.iter().copied())?;
+        for position in waiting {
             let schedule = &batch.entries[position].schedule;
-            let fired = schedule.state.live.iter().map(|run| run.fired_at).min();
+            let fired = schedule.runs.iter().map(|run| run.fired_at).min();
             let could_start =
                 claim::ready_at(schedule).max(fired).max(schedule.state.last_finished);
             if let Some(since) = could_start.filter(|since| *since <= by) {
-                findings.about(
-                    "overdue",
-                    schedule,
-                    format!(
-                        "has a run overdue by {}, which no process has started",
-                        (now - since).rough()
-                    ),
-                );
+                findings.about("overdue", schedule, not_started((now - since).rough()));
             }
         }
     }

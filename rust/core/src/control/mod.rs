@@ -4,11 +4,12 @@ mod connection;
 mod health;
 mod history;
 mod prune;
+mod runs;
 mod status;
 mod transfer;
 
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 
 use foldhash::HashSet;
 
@@ -23,10 +24,12 @@ use crate::policy::lease::Lease;
 use crate::policy::{Context, manage};
 use crate::repository::find::Find;
 use crate::repository::routes::{Route, Routes};
+use crate::repository::runs::StoredRun;
 use crate::repository::session::Session;
+use crate::repository::unreadable::RowId;
 use crate::repository::workers;
 use crate::repository::{Batch, CHUNK};
-use crate::run::{Record, Run, RunId};
+use crate::run::Record;
 use crate::schedule::Schedule;
 use crate::store::{Access, Lock};
 use crate::text::quoted;
@@ -43,14 +46,20 @@ impl Control {
         Control { session: Mutex::new(session), process }
     }
 
+    /// Each call reads rows afresh, and has nobody to log to.
+    fn session(&self) -> MutexGuard<'_, Session> {
+        let mut session = lock(&self.session);
+        (session.unreadable, session.logs) = Default::default();
+        session
+    }
+
     fn read<T>(&self, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
-        lock(&self.session).aligned(Access::Read, work)
+        self.session().aligned(Access::Read, work)
     }
 
     pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
-        let mut session = lock(&self.session);
+        let mut session = self.session();
         let result = session.aligned(Access::Write, work);
-        session.logs.clear();
         session.store.tidy(true);
         result
     }
@@ -60,69 +69,42 @@ impl Control {
         self.write(|batch| {
             batch.txn.make_durable();
             let value = work(batch)?;
-            batch.save(None).map(|_| value)
+            batch.save().map(|_| value)
         })
     }
 
-    fn edit<T>(
-        &self,
-        name: &str,
-        change: impl FnOnce(&mut Schedule, &mut Context) -> Result<T>,
-    ) -> Result<T> {
+    fn edit(&self, name: &str, change: impl FnOnce(&mut Schedule, &mut Context)) -> Result<()> {
         self.commit(|batch| {
             let position = batch.named(name, Lock::Wait)?;
-            change(&mut batch.entries[position].schedule, &mut batch.cx)
-        })
-    }
-
-    pub fn trigger(&self, name: &str) -> Result<Record> {
-        self.edit(name, |schedule, cx| {
-            manage::trigger(schedule, cx).map(|run| record(schedule, run))
+            let (schedule, cx) = batch.get(position);
+            change(schedule, cx);
+            Ok(())
         })
     }
 
     pub fn pause(&self, name: &str) -> Result<()> {
-        self.edit(name, |schedule, _| {
-            manage::pause(schedule);
-            Ok(())
-        })
+        self.edit(name, |schedule, _| manage::pause(schedule))
     }
 
     pub fn resume(&self, name: &str) -> Result<()> {
-        self.edit(name, |schedule, cx| {
-            manage::resume(schedule, cx);
-            Ok(())
-        })
+        self.edit(name, manage::resume)
     }
 
-    pub fn backfill(&self, name: &str, start: Time, end: Time) -> Result<usize> {
-        self.edit(name, |schedule, cx| manage::backfill(schedule, start, end, cx))
-    }
-
+    /// Removes an added schedule, or any that cannot be read.
     pub fn remove(&self, name: &str) -> Result<()> {
-        self.edit(name, |schedule, _| {
-            if !schedule.definition.is_added() {
+        self.commit(|batch| {
+            let found = batch.named(name, Lock::Wait);
+            if let Some(RowId::Schedule(id)) = batch.unreadable.named(name).map(|row| row.row) {
+                return batch.remove_unreadable(id);
+            }
+            let position = found?;
+            if !batch.entries[position].schedule.definition.is_added() {
                 return Err(Error::Invalid(format!(
                     "schedule {} is declared in code; delete it there and prune, or pause it",
                     quoted(name)
                 )));
             }
-            manage::remove(schedule);
-            Ok(())
-        })
-    }
-
-    /// Returns false if the run had already finished.
-    pub fn cancel(&self, id: RunId) -> Result<bool> {
-        self.commit(|batch| {
-            let position = schedule_of(batch, id, Lock::Wait)?;
-            batch.fetch_run(position, id.seq)?;
-            let schedule = &mut batch.entries[position].schedule;
-            let unfinished = schedule.state.live.iter().any(|run| run.seq == id.seq);
-            if let Some(worker) = manage::cancel(schedule, id.seq, &mut batch.cx) {
-                workers::note_cancellation(batch.txn, worker)?;
-            }
-            Ok(unfinished)
+            batch.remove(position)
         })
     }
 
@@ -140,25 +122,29 @@ impl Control {
         drop(names);
         self.commit(|batch| {
             for chunk in declarations.chunks(CHUNK) {
-                for position in batch.define(&Vec::from_iter(chunk), true)?.into_iter().flatten() {
-                    let entry = &mut batch.entries[position];
-                    entry.route = Route::of_handler(
-                        entry.schedule.definition.options.handler.as_deref().unwrap_or_default(),
-                    );
+                for (position, declaration) in
+                    batch.define(&Vec::from_iter(chunk), true)?.into_iter().zip(chunk)
+                {
+                    let position =
+                        position.map_or_else(|| batch.named(&declaration.name, Lock::None), Ok)?;
+                    let handler = declaration.definition.options.handler.as_deref();
+                    batch.entries[position].route = Route::of_handler(handler.unwrap_or_default());
                 }
-                batch.save(None)?;
+                batch.save()?;
             }
             Ok(())
         })
     }
 
     pub fn back_up(&self, to: &Path) -> Result<()> {
-        lock(&self.session).store.back_up(to)
+        self.session().store.back_up(to)
     }
 
     /// The processes that are running now.
     pub fn workers(&self) -> Result<Vec<Worker>> {
-        self.read(|batch| Ok(self.presence(batch)?.live().cloned().collect()))
+        self.read(|batch| {
+            Ok(self.presence(batch)?.live().filter(|it| it.damage.is_none()).cloned().collect())
+        })
     }
 
     fn presence(&self, batch: &mut Batch<'_>) -> Result<Presence> {
@@ -211,19 +197,17 @@ impl Presence {
     }
 }
 
-fn record(schedule: &Schedule, run: Run) -> Record {
-    Record {
-        schedule: schedule.name.clone().unwrap_or_else(|| schedule.name().into()),
-        zone: schedule.definition.timing.zone,
-        run,
-    }
-}
-
-fn schedule_of(batch: &mut Batch<'_>, id: RunId, lock: Lock) -> Result<usize> {
-    let found = batch.load(Find::Ids(&[id.schedule]), lock)?.pop();
-    found
-        .filter(|position| (1..=batch.entries[*position].schedule.state.last_seq).contains(&id.seq))
-        .ok_or_else(|| {
-            Error::UnknownRun(format!("there is no run {id}, or its schedule has been removed"))
-        })
+/// Gives runs their names and zones, leaving out those whose schedule cannot be read.
+fn records(batch: &mut Batch<'_>, runs: Vec<StoredRun>) -> Result<Vec<Record>> {
+    let mut ids = Vec::from_iter(runs.iter().filter_map(|stored| stored.owner.schedule()));
+    ids.sort_unstable();
+    ids.dedup();
+    batch.load(Find::Ids(&ids), Lock::None)?;
+    let record = |StoredRun { owner, run, one_off }| match one_off {
+        Some((schedule, definition)) => {
+            Some(Record { schedule, zone: definition.timing.zone, run })
+        }
+        None => Some(batch.entries[batch.position(owner)?].schedule.record(run)),
+    };
+    Ok(runs.into_iter().filter_map(record).collect())
 }

@@ -1,66 +1,95 @@
-//! Deletes schedules that nobody will miss.
+//! Deletes schedules that nobody will miss, in transactions that are short enough not to hold up
+//! the running processes.
 
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Control;
+use super::{Control, retry_while_busy};
 use crate::error::Result;
-use crate::policy::{manage, prune};
+use crate::policy::prune;
+use crate::repository::Batch;
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
-use crate::repository::{Batch, CHUNK};
-use crate::schedule::Schedule;
+use crate::schedule::{History, ScheduleId};
 use crate::store::Lock;
-use crate::time::Span;
+use crate::time::{Span, Time};
+
+const SCHEDULES_AT_ONCE: usize = 500;
+/// A transaction ends once it has deleted this many runs.
+const RUNS_AT_ONCE: usize = 5_000;
+/// Between transactions, so that other writers get the lock.
+const PAUSE: Duration = Duration::from_millis(2);
 
 impl Control {
-    /// Returns the names of those that were deleted.
+    /// Returns the names of the schedules that were deleted.
     pub fn prune(&self, older_than: Span) -> Result<Vec<Arc<str>>> {
-        self.commit(|batch| {
-            Routes::lock(batch.txn)?;
-            let (mut presence, cutoff) = (self.presence(batch)?, batch.cx.now - older_than);
-            let mut names = Vec::new();
+        let (cutoff, candidates) = self.read(|batch| {
+            let (presence, now) = (self.presence(batch)?, batch.cx.now);
+            let (cutoff, mut ids) = (now - older_than, Find::Idle.ids(batch.txn)?);
             for route in presence.routes.all() {
-                let since = presence.unserved_since(route, batch.cx.now);
-                if since.is_some_and(|since| since <= cutoff) {
-                    let goes = |it: &Schedule| {
-                        prune::is_abandoned(it, since, |id| presence.is_live(id), cutoff)
-                    };
-                    delete(batch, Find::OnRoute(route), goes, &mut names)?;
-                    presence.routes.vacate(route);
+                if presence.unserved_since(route, now).is_some_and(|since| since <= cutoff) {
+                    ids.extend(Find::OnRoute(route).ids(batch.txn)?);
                 }
             }
-            delete(
-                batch,
-                Find::Idle { since: cutoff },
-                |it| prune::is_spent(it, cutoff),
-                &mut names,
-            )?;
-            presence.routes.save(batch.txn)?;
-            names.sort();
-            Ok(names)
-        })
-    }
-}
-
-fn delete(
-    batch: &mut Batch<'_>,
-    find: Find<'_>,
-    goes: impl Fn(&Schedule) -> bool,
-    names: &mut Vec<Arc<str>>,
-) -> Result<()> {
-    for ids in find.ids(batch.txn)?.chunks(CHUNK) {
-        batch.load(Find::Ids(ids), Lock::Wait)?;
-        for schedule in batch
-            .entries
-            .iter_mut()
-            .map(|entry| &mut entry.schedule)
-            .filter(|schedule| goes(schedule))
-        {
-            names.extend(schedule.name.clone());
-            schedule.state.live.clear();
-            manage::remove(schedule);
+            ids.sort_unstable();
+            ids.dedup();
+            Ok((cutoff, ids))
+        })?;
+        let (mut names, mut rest) = (Vec::new(), &candidates[..]);
+        while !rest.is_empty() {
+            let ids = &rest[..rest.len().min(SCHEDULES_AT_ONCE)];
+            let (last, deleted) = self.in_turn(|batch| self.prune_some(batch, ids, cutoff))?;
+            names.extend(deleted);
+            rest = &rest[rest.partition_point(|id| *id <= last)..];
+            std::thread::sleep(if rest.is_empty() { Duration::ZERO } else { PAUSE });
         }
-        batch.save(None)?;
+        // Running processes do this too, but there may be none.
+        while self.in_turn(|batch| batch.expire())? {
+            std::thread::sleep(PAUSE);
+        }
+        names.sort();
+        Ok(names)
     }
-    Ok(())
+
+    /// Waits here for a busy store, since starting over would lose the names so far.
+    fn in_turn<T>(&self, work: impl Fn(&mut Batch<'_>) -> Result<T>) -> Result<T> {
+        let Ok(result) = retry_while_busy(|| self.commit(&work), || Ok::<_, Infallible>(()));
+        result
+    }
+
+    /// Returns the last id that it dealt with, and the names that it deleted.
+    fn prune_some(
+        &self,
+        batch: &mut Batch<'_>,
+        ids: &[ScheduleId],
+        cutoff: Time,
+    ) -> Result<(ScheduleId, Vec<Arc<str>>)> {
+        let mut routes = Routes::lock(batch.txn)?;
+        let (presence, now) = (self.presence(batch)?, batch.cx.now);
+        let (mut last, mut names, mut runs) = (ids[ids.len() - 1], Vec::new(), 0);
+        for position in batch.load(Find::Ids(ids), Lock::Wait)? {
+            batch.load_running(position)?;
+            let (schedule, route) =
+                (&batch.entries[position].schedule, batch.entries[position].route);
+            let since = presence.unserved_since(route, now);
+            let goes = prune::is_spent(schedule, cutoff)
+                || prune::is_abandoned(schedule, since, |id| presence.is_live(id), cutoff);
+            if !goes || schedule.state.removed {
+                continue;
+            }
+            let id = schedule.id.schedule();
+            runs += schedule.state.history.iter().map(History::count).sum::<usize>();
+            runs += schedule.counts().pending();
+            names.push(schedule.name.clone());
+            routes.vacate(route);
+            batch.remove(position)?;
+            if runs >= RUNS_AT_ONCE {
+                last = id.unwrap_or(last);
+                break;
+            }
+        }
+        batch.save()?;
+        routes.save(batch.txn).map(|()| (last, names))
+    }
 }

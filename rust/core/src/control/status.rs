@@ -6,10 +6,10 @@ use super::{Control, Presence};
 use crate::counters::Counters;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
-use crate::repository::Entry;
 use crate::repository::find::{FAILING, Find, STUCK};
-use crate::repository::totals::{self, Counts};
-use crate::schedule::Claim;
+use crate::repository::totals::{self, Totals};
+use crate::repository::{Batch, Entry};
+use crate::run::Run;
 use crate::store::Lock;
 use crate::time::{Span, Time};
 
@@ -48,33 +48,37 @@ pub struct Page<'a> {
 
 #[derive(Debug, Clone)]
 pub struct Summary {
-    pub counts: Counts,
+    pub counts: Totals,
     pub dormant: i64,
     pub processes: usize,
     pub counters: Counters,
 }
 
 impl Status {
-    fn new(Entry { schedule, route, .. }: &Entry, presence: &Presence) -> Status {
-        let state = &schedule.state;
-        let stuck = || schedule.claims().filter_map(Claim::stuck);
-        Status {
-            name: schedule.name.clone().unwrap_or_default(),
+    fn of(batch: &mut Batch<'_>, position: usize, presence: &Presence) -> Result<Status> {
+        if batch.entries[position].schedule.state.stuck > 0 {
+            batch.load_running(position)?;
+        }
+        let Entry { schedule, route, .. } = &batch.entries[position];
+        let (state, counts) = (&schedule.state, schedule.counts());
+        let stuck = || schedule.runs.iter().filter_map(Run::stuck);
+        Ok(Status {
+            name: schedule.name.clone(),
             definition: schedule.definition.clone(),
             args: schedule.args.clone(),
             active: presence.serves(*route),
             paused: state.paused,
             next_fire: schedule.next().map(|plan| plan.due()),
-            pending: schedule.pending(),
-            running: schedule.running(),
+            pending: counts.pending(),
+            running: counts.running(),
             stuck: stuck().count(),
-            last_started: schedule.claims().map(|claim| claim.at).max().max(state.last_started),
+            last_started: state.last_claimed.max(state.last_started),
             last_finished: state.last_finished,
             last_success: state.last_success,
             last_duration: state.last_duration,
             failures: state.failures,
             last_error: stuck().next().map(Arc::from).or_else(|| state.last_error.clone()),
-        }
+        })
     }
 }
 
@@ -82,7 +86,7 @@ impl Control {
     pub fn status(&self, name: &str) -> Result<Status> {
         self.read(|batch| {
             let (position, presence) = (batch.named(name, Lock::None)?, self.presence(batch)?);
-            Ok(Status::new(&batch.entries[position], &presence))
+            Status::of(batch, position, &presence)
         })
     }
 
@@ -104,6 +108,7 @@ impl Control {
         self.read(|batch| {
             let presence = self.presence(batch)?;
             let (mut statuses, mut after) = (Vec::<Status>::new(), Arc::<str>::from(page.after));
+            let mut unreadable = 0;
             loop {
                 let limit = (page.limit - statuses.len()).min(crate::repository::CHUNK);
                 let from = page.prefix.max(&after);
@@ -115,15 +120,18 @@ impl Control {
                     flags,
                     limit,
                 };
-                let found = batch.load(find, Lock::None)?.len();
-                statuses.extend(batch.entries.iter().map(|entry| Status::new(entry, &presence)));
-                batch.clear();
-                match statuses.last() {
-                    Some(last) if found > 0 && statuses.len() < page.limit => {
-                        after = last.name.clone()
-                    }
-                    _ => return Ok(statuses),
+                let found = batch.load(find, Lock::None)?;
+                for position in &found {
+                    statuses.push(Status::of(batch, *position, &presence)?);
                 }
+                batch.clear();
+                // Rows that cannot be read were left out, and the next search passes over them.
+                let met_unreadable =
+                    std::mem::replace(&mut unreadable, batch.unreadable.iter().len()) < unreadable;
+                if (found.is_empty() && !met_unreadable) || statuses.len() >= page.limit {
+                    return Ok(statuses);
+                }
+                after = statuses.last().map_or(after, |last| last.name.clone());
             }
         })
     }
@@ -144,10 +152,10 @@ impl Control {
 
     pub fn summary(&self) -> Result<Summary> {
         self.read(|batch| {
-            let (presence, counts) = (self.presence(batch)?, totals::counts(batch.txn)?);
+            let (presence, counts) = (self.presence(batch)?, totals::totals(batch.txn)?);
             let mut dormant = counts.schedules;
             for route in presence.routes.all().into_iter().filter(|route| presence.serves(*route)) {
-                dormant -= totals::on_route(batch.txn, route, None)?;
+                dormant -= totals::on_route(batch.txn, route)?;
             }
             let counters = totals::counters(batch.txn)?;
             Ok(Summary {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use strum::{IntoStaticStr, VariantArray};
 
-use super::options::MOST_AT_ONCE;
+use super::args::read_args;
+use super::options::{MOST_AT_ONCE, Retention, Scope};
 use super::period::Period;
 use super::value::{Given, Value, check_name};
 use super::{Catchup, Definition, Definitions, FOREVER, Options, Overlap};
 use crate::error::{Checked, Error, Result};
 use crate::text::quoted;
-use crate::time::Span;
+use crate::time::{Span, Time};
 use crate::timing::cron::Cron;
 use crate::timing::jitter::JitterMode;
 use crate::timing::zone::Zone;
@@ -42,6 +43,25 @@ pub struct Declaration {
     pub definition: Arc<Definition>,
     /// A JSON object, or `None` for an empty one.
     pub args: Option<Arc<str>>,
+    /// Its own `history`, else its app's.
+    pub retention: Option<Retention>,
+}
+
+/// A run with no schedule, as it was asked for.
+#[derive(Debug, Clone)]
+pub struct OneOff {
+    pub handler: Arc<str>,
+    pub definition: Arc<Definition>,
+    pub args: Option<Arc<str>>,
+    pub due: Due,
+    pub unique: Option<Arc<str>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Due {
+    At(Time),
+    /// Counted from when it is stored.
+    After(Span),
 }
 
 /// Checks declarations, and remembers enough to make many similar ones cheap.
@@ -49,13 +69,20 @@ pub struct Declarer {
     pub zone: Zone,
     /// The groups that have limits, where that is known.
     groups: Option<Vec<String>>,
+    retention: Option<Retention>,
     crons: HashMap<String, Arc<Cron>>,
     definitions: Definitions,
 }
 
 impl Declarer {
-    pub fn new(zone: Zone, groups: Option<Vec<String>>) -> Declarer {
-        Declarer { zone, groups, crons: HashMap::default(), definitions: Definitions::default() }
+    pub fn new(zone: Zone, groups: Option<Vec<String>>, retention: Option<Retention>) -> Declarer {
+        Declarer {
+            zone,
+            groups,
+            retention,
+            crons: HashMap::default(),
+            definitions: Definitions::default(),
+        }
     }
 
     pub fn declare(&mut self, name: &str, given: &Given, flavor: Flavor) -> Result<Declaration> {
@@ -64,33 +91,73 @@ impl Declarer {
             if flavor != Flavor::TimeEvent && ["cron:hour", "cron:day"].contains(&name) {
                 return Err("that name belongs to a time event; listen to it with app.on".into());
             }
-            let definition = Arc::new(self.definition(given, flavor)?);
+            let definition = self.definition(given, flavor)?;
             Ok(Declaration {
                 name: name.into(),
-                definition: self.definitions.share(definition),
-                args: given.read("args", args)?.flatten(),
+                retention: definition.options.history.or(self.retention),
+                definition,
+                args: given.read("args", read_args)?.flatten(),
             })
         };
         checked()
             .map_err(|cause: String| Error::Invalid(format!("schedule {}: {cause}", quoted(name))))
     }
 
-    fn definition(&mut self, given: &Given, flavor: Flavor) -> Checked<Definition> {
-        let is_known = |name: &&str| *name != "handler" || flavor == Flavor::Added;
-        given.check_names(OWN_OPTIONS.iter().chain(Options::NAMES).copied().filter(is_known))?;
+    fn definition(&mut self, given: &Given, flavor: Flavor) -> Checked<Arc<Definition>> {
+        let scopes: &[Scope] = match flavor {
+            Flavor::Added => &[Scope::All, Scope::Schedules, Scope::Added],
+            _ => &[Scope::All, Scope::Schedules],
+        };
+        given.check_names(OWN_OPTIONS.into_iter().chain(Options::names(scopes)))?;
         let zone = given.read("timezone", Value::zone)?.unwrap_or(self.zone);
         let timing = Timing { rule: self.rule(given, flavor)?, zone };
         let options = defaults(flavor, &timing.rule).with(given)?;
         if flavor == Flavor::Added && options.handler.is_none() {
             return Err("it needs handler, the name that was given to app.handler".into());
         }
+        self.finish(given, timing, options)
+    }
+
+    fn finish(
+        &mut self,
+        given: &Given,
+        timing: Timing,
+        options: Options,
+    ) -> Checked<Arc<Definition>> {
         if let (Some(group), Some(groups)) = (&options.group, &self.groups) {
             let remedy =
                 format!("that group has no limit; add App(limits={{{}: 4}})", quoted(group));
             given.only_if("group", groups.iter().any(|known| **known == **group), &remedy)?;
         }
         check_together(given, &timing, &options)?;
-        Ok(Definition::new(timing, options))
+        Ok(self.definitions.share(Arc::new(Definition::new(timing, options))))
+    }
+
+    /// Checks the arguments of `enqueue`.
+    pub fn one_off(&mut self, handler: &Value, given: &Given) -> Result<OneOff> {
+        let handler = handler.name().map_err(|cause| {
+            Error::Invalid(
+                handler.refused("handler", &(cause + "; use the name given to app.handler")),
+            )
+        })?;
+        let mut checked = || {
+            let own = ["at", "delay", "unique", "args"].into_iter();
+            given.check_names(own.chain(Options::names(&[Scope::All, Scope::OneOffs])))?;
+            given.only_if("delay", given.get("at").is_none(), "at is given too; keep one")?;
+            let delay = given.read("delay", Value::span)?.unwrap_or_default();
+            let options = Options { handler: Some(handler.clone()), ..Options::default() };
+            let timing = Timing { rule: Rule::Manual, zone: self.zone };
+            Ok(OneOff {
+                handler: handler.clone(),
+                due: given.read("at", Value::instant)?.map_or(Due::After(delay), Due::At),
+                unique: given.read("unique", Value::name)?,
+                args: given.read("args", read_args)?.flatten(),
+                definition: self.finish(given, timing, options.with(given)?)?,
+            })
+        };
+        checked().map_err(|cause: String| {
+            Error::Invalid(format!("handler {}: {cause}", quoted(&handler)))
+        })
     }
 
     fn rule(&mut self, given: &Given, flavor: Flavor) -> Checked<Rule> {
@@ -157,14 +224,6 @@ fn interval(every: &Value) -> Checked<Span> {
     checked_interval(span)
 }
 
-fn args(value: &Value) -> Checked<Option<Arc<str>>> {
-    match value {
-        Value::Json(Ok(json)) => Ok((json != "{}").then(|| json.as_str().into())),
-        Value::Json(Err(cause)) => Err(format!("args must be {cause}")),
-        _ => Err("args must be a JSON object, such as {'customer': 42}".into()),
-    }
-}
-
 fn defaults(flavor: Flavor, rule: &Rule) -> Options {
     let mut options = Options::default();
     if matches!(rule, Rule::Once(_)) || matches!(flavor, Flavor::ModuleJob | Flavor::TimeEvent) {
@@ -205,7 +264,7 @@ fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<
         let half = match &timing.rule {
             Rule::Cron(cron) => cron.shortest_gap() / 2,
             Rule::Every(interval) | Rule::AfterFinish(interval) => *interval / 2,
-            Rule::Once(_) => Span::CENTURY,
+            Rule::Once(_) | Rule::Manual => Span::CENTURY,
         };
         let cause = format!("jitter around a tick is half the period at most; use {half} or less");
         given.only_if("jitter", options.jitter <= half, &cause)?;

@@ -1,5 +1,6 @@
 //! What a schedule is. Schedules, module jobs, time events and added schedules are all this.
 
+mod args;
 mod declare;
 mod options;
 mod period;
@@ -8,11 +9,12 @@ mod value;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-pub use self::declare::{Declaration, Declarer, Flavor};
-pub use self::options::{Catchup, FOREVER, Isolation, Options, Overlap};
-pub use self::value::{Given, LARGEST_JSON, Value, check_name};
+pub use self::args::{LARGEST_JSON, overlay_args, read_args};
+pub use self::declare::{Declaration, Declarer, Due, Flavor, OneOff};
+pub use self::options::{Catchup, FOREVER, Isolation, Options, Overlap, Retention};
+pub use self::value::{Given, Value, check_name};
 use crate::error::Checked;
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing};
@@ -24,12 +26,12 @@ pub struct Definition {
     stored: Arc<str>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored<Text, Rest> {
-    spec: Text,
-    timezone: Text,
+#[derive(Serialize)]
+struct Stored<'a> {
+    spec: &'a str,
+    timezone: &'a str,
     #[serde(flatten)]
-    options: Rest,
+    options: &'a Options,
 }
 
 impl Definition {
@@ -41,12 +43,22 @@ impl Definition {
         Definition { timing, options, stored: stored.into() }
     }
 
+    /// An option that this version does not know is an error, so that it is never dropped.
     pub fn from_stored(text: &str) -> Checked<Definition> {
-        let Stored::<String, Options> { spec, timezone, options } =
-            serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let (spec, timezone, options) = parse(text)?;
         let zone = Zone::named(&timezone).map_err(|cause| format!("{timezone:?}: {cause}"))?;
-        let timing = Timing { rule: Rule::parse(&spec)?, zone };
-        Ok(Definition { timing, options, stored: text.into() })
+        Ok(Definition {
+            timing: Timing { rule: Rule::parse(&spec)?, zone },
+            options,
+            stored: text.into(),
+        })
+    }
+
+    /// Stands in for one whose timing cannot be read here, and is stored as the same text.
+    pub fn opaque(text: &str) -> Definition {
+        let options = parse(text).map(|(.., options)| options).unwrap_or_default();
+        let timing = Timing { rule: Rule::Manual, zone: Zone::UTC };
+        Definition { timing, options, stored: text.into() }
     }
 
     /// JSON that is equal exactly when the definitions are.
@@ -70,6 +82,16 @@ impl Definition {
             Overlap::Skip | Overlap::Queue => 1,
         }
     }
+}
+
+/// The spec, the zone and the options.
+fn parse(text: &str) -> Checked<(String, String, Options)> {
+    let read = || {
+        let mut fields: serde_json::Map<_, _> = serde_json::from_str(text)?;
+        let mut take = |name| serde_json::from_value(fields.remove(name).unwrap_or_default());
+        Ok((take("spec")?, take("timezone")?, serde_json::from_value(fields.into())?))
+    };
+    read().map_err(|error: serde_json::Error| error.to_string())
 }
 
 /// Shares one parsed definition among all the schedules that have it.

@@ -1,5 +1,7 @@
 //! Every option besides the timing and `args`. Adding one takes one entry in the table below.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
@@ -45,12 +47,44 @@ pub enum Isolation {
     Process,
 }
 
-/// Each entry is `name: type = default, reader;`. From it come the field, the name that users
+/// How much history a schedule keeps, in each category.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retention {
+    Count(u32),
+    For(Span),
+}
+
+impl Retention {
+    /// A number is a count here, even in a string, where any other option would take seconds.
+    pub fn read(value: &Value) -> Checked<Retention> {
+        let count = |value: &Value| value.whole(1, 1_000_000).map(Retention::Count);
+        let read = match (value.text().ok().and_then(|text| text.trim().parse().ok()), value) {
+            (Some(number), _) => count(&Value::Number(number)),
+            (None, Value::Text(_) | Value::Duration(_)) => {
+                return value.positive_span().map(Retention::For);
+            }
+            (None, _) => count(value),
+        };
+        read.map_err(|cause| cause + ", or a duration such as '30d'")
+    }
+}
+
+/// What an option may be given for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Scope {
+    All,
+    Schedules,
+    Added,
+    OneOffs,
+}
+
+/// Each entry is `name: type = default, reader, scope;`. From it come the field, the name that users
 /// give, and the stored JSON, which leaves defaults out. So the defaults are part of the format.
 macro_rules! options {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $read:expr;)*) => {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = $default:expr, $read:expr, $scope:ident;)*) => {
         #[derive(Debug, Clone, PartialEq, Deserialize)]
-        #[serde(default)]
+        #[serde(default, deny_unknown_fields)]
         pub struct Options {
             $($(#[$doc])* pub $name: $type,)*
         }
@@ -62,7 +96,10 @@ macro_rules! options {
         }
 
         impl Options {
-            pub(super) const NAMES: &[&str] = &[$(stringify!($name),)*];
+            pub(super) fn names(scopes: &[Scope]) -> impl Iterator<Item = &'static str> + Clone {
+                const ALL: &[(&str, Scope)] = &[$((stringify!($name), Scope::$scope),)*];
+                ALL.iter().filter(|(_, scope)| scopes.contains(scope)).map(|(name, _)| *name)
+            }
 
             /// Replaces each of these with what was given for it.
             pub(super) fn with(mut self, given: &Given) -> Checked<Options> {
@@ -88,22 +125,27 @@ macro_rules! options {
 
 options! {
     /// The name given to `app.handler`. A declared schedule has none: it is its own handler.
-    handler: Option<Box<str>> = None, Value::name;
-    overlap: Overlap = Overlap::Skip, Value::choice::<Overlap>;
-    concurrency: u32 = 8, |value| value.whole(1, MOST_AT_ONCE);
-    catchup: Catchup = Catchup::Skip, Value::choice::<Catchup>;
-    grace: Option<Span> = None, Value::span;
-    jitter: Span = Span::ZERO, Value::span;
-    jitter_mode: JitterMode = JitterMode::Delay, Value::choice::<JitterMode>;
-    timeout: Option<Span> = None, Value::positive_span;
-    retries: u32 = 0, retries;
-    backoff: Span = Span::MINUTE, Value::span;
-    max_backoff: Span = Span::HOUR, Value::span;
-    recoveries: u32 = 3, |value| value.whole(0, LARGEST_COUNT);
-    start: Option<Time> = None, Value::instant;
-    end: Option<Time> = None, Value::instant;
-    group: Option<Box<str>> = None, Value::name;
-    isolation: Isolation = Isolation::Thread, Value::choice::<Isolation>;
+    handler: Option<Arc<str>> = None, Value::name, Added;
+    overlap: Overlap = Overlap::Skip, Value::choice::<Overlap>, Schedules;
+    concurrency: u32 = 8, |value| value.whole(1, MOST_AT_ONCE), Schedules;
+    catchup: Catchup = Catchup::Skip, Value::choice::<Catchup>, Schedules;
+    grace: Option<Span> = None, Value::span, Schedules;
+    jitter: Span = Span::ZERO, Value::span, Schedules;
+    jitter_mode: JitterMode = JitterMode::Delay, Value::choice::<JitterMode>, Schedules;
+    timeout: Option<Span> = None, Value::positive_span, All;
+    retries: u32 = 0, retries, All;
+    backoff: Span = Span::MINUTE, Value::span, All;
+    max_backoff: Span = Span::HOUR, Value::span, All;
+    recoveries: u32 = 3, |value| value.whole(0, LARGEST_COUNT), All;
+    start: Option<Time> = None, Value::instant, Schedules;
+    end: Option<Time> = None, Value::instant, Schedules;
+    group: Option<Arc<str>> = None, Value::name, All;
+    isolation: Isolation = Isolation::Thread, Value::choice::<Isolation>, All;
+    history: Option<Retention> = None, Retention::read, Schedules;
+    /// How long a one-off is kept after it has finished.
+    keep: Span = Span::DAY * 7, Value::span, OneOffs;
+    keep_result: bool = false, Value::flag, All;
+    capture: bool = true, Value::flag, All;
 }
 
 fn retries(value: &Value) -> Checked<u32> {

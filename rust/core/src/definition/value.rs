@@ -1,6 +1,7 @@
 //! Options as the user gave them, and how each type is read from them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use strum::VariantArray;
 
@@ -9,15 +10,13 @@ use crate::text::{nearest, quoted};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
 
-/// The limit for args and results, in bytes.
-pub const LARGEST_JSON: usize = 64 * 1024;
-
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {
     /// `None`, which is the same as leaving the option out.
     Nothing,
     Text(String),
     Number(f64),
+    Flag(bool),
     Duration(Span),
     Instant(Time),
     /// A date and time with no zone, as it prints.
@@ -83,7 +82,14 @@ impl Value {
         }
     }
 
-    pub fn name(&self) -> Checked<Box<str>> {
+    pub fn flag(&self) -> Checked<bool> {
+        match self {
+            Value::Flag(flag) => Ok(*flag),
+            _ => Err("it must be True or False".into()),
+        }
+    }
+
+    pub fn name(&self) -> Checked<Arc<str>> {
         let text = self.text()?;
         check_name(text).map(|()| text.into())
     }
@@ -182,6 +188,7 @@ impl fmt::Display for Value {
             Value::Text(text) => f.write_str(&quoted(text)),
             Value::Number(number) if number.abs() >= 1e21 => write!(f, "{number:e}"),
             Value::Number(number) => number.fmt(f),
+            Value::Flag(flag) => f.write_str(if *flag { "True" } else { "False" }),
             Value::Duration(span) => span.fmt(f),
             Value::Instant(at) => at.fmt(f),
             Value::Naive(shown) | Value::Other(shown) => f.write_str(shown),

@@ -7,18 +7,18 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::attempt::{Attempt, Key};
+use super::attempt::Attempt;
 use super::{Dispatcher, Event};
-use crate::policy::Level;
 use crate::policy::abort::{self, Reason};
-use crate::text::quoted;
+use crate::policy::{Level, subject};
+use crate::run::ClaimId;
 use crate::time::Time;
 
 #[derive(Default)]
 pub struct ActiveAttempts {
-    attempts: HashMap<Key, (Arc<Attempt>, Option<Time>)>,
+    attempts: HashMap<ClaimId, (Arc<Attempt>, Option<Time>)>,
     /// When to check each timeout, by `Clock::elapsed`. One counts from its handler's start.
-    timeouts: BTreeSet<(Time, Key)>,
+    timeouts: BTreeSet<(Time, ClaimId)>,
     /// By the steady clock: when others may take these runs, and when the drain is over.
     pub lease_ends: Option<Time>,
     pub drain_ends: Option<Time>,
@@ -27,11 +27,11 @@ pub struct ActiveAttempts {
 impl ActiveAttempts {
     pub fn insert(&mut self, attempt: Arc<Attempt>, elapsed: Time) {
         let deadline = attempt.definition.options.timeout.map(|timeout| elapsed + timeout);
-        self.timeouts.extend(deadline.map(|deadline| (deadline, attempt.key())));
-        self.attempts.insert(attempt.key(), (attempt, deadline));
+        self.timeouts.extend(deadline.map(|deadline| (deadline, attempt.claim_id())));
+        self.attempts.insert(attempt.claim_id(), (attempt, deadline));
     }
 
-    pub fn remove(&mut self, key: Key) {
+    pub fn remove(&mut self, key: ClaimId) {
         if let Some((_, Some(deadline))) = self.attempts.remove(&key) {
             self.timeouts.remove(&(deadline, key));
         }
@@ -77,9 +77,9 @@ impl ActiveAttempts {
                 self.timeouts.insert((later, key));
             } else if dispatcher.abort(attempt, Reason::Timeout) {
                 dispatcher.events.send(Event::TimedOut(attempt.clone()));
-                let (schedule, run) = (quoted(&attempt.schedule), attempt.id);
+                let (schedule, run) = (subject(attempt.owner, &attempt.schedule), attempt.run.id);
                 let message = format!(
-                    "schedule {schedule}: run {run} timed out after {timeout} and was told to stop; \
+                    "{schedule}: run {run} timed out after {timeout} and was told to stop; \
                      until its handler returns it is still running, and holds its overlap slot"
                 );
                 dispatcher.log(Level::Error, message);

@@ -3,38 +3,37 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
+use super::output::Output;
 use crate::clock::Clock;
 use crate::definition::Definition;
 use crate::lock;
 use crate::policy::abort::{self, Abort, Ending, Reason};
 use crate::policy::settle::Report;
-use crate::run::{Cause, RunId, ScheduleId};
-use crate::schedule::{LiveRun, Schedule};
+use crate::run::{Cause, ClaimId, Run};
+use crate::schedule::{Owner, Schedule};
 use crate::time::{Span, Time};
 use crate::worker::Executor;
 
-/// Names a claim: its schedule and its fencing token.
-pub type Key = (ScheduleId, i64);
-
 pub struct Attempt {
-    pub id: RunId,
-    pub token: i64,
+    pub owner: Owner,
+    /// The name of its schedule or, for a one-off, of its handler.
     pub schedule: Arc<str>,
     pub definition: Arc<Definition>,
-    pub args: Option<Arc<str>>,
-    pub cause: Cause,
-    pub number: u32,
-    pub scheduled_at: Time,
-    pub fired_at: Time,
-    pub ready_at: Time,
+    /// As it was claimed.
+    pub run: Run,
     /// Since when its work has been due. That is before `ready_at` if older ticks were missed.
     pub owed_since: Time,
     pub executor: Executor,
+    output: OnceLock<Box<Mutex<Output>>>,
+    /// Whether the engine knows that it has output to save.
+    has_told: AtomicBool,
     started_at: OnceLock<Time>,
     /// The same moment by `Clock::elapsed`, if there is a timeout.
     timed_from: OnceLock<Time>,
-    /// Whether it takes up one of the pool's threads.
-    pub(crate) on_thread: AtomicBool,
+    /// Whether its handler is on one of the pool's threads.
+    pub(super) on_thread: AtomicBool,
+    /// Whether it counts against `tasks` rather than `threads`.
+    pub(super) is_task: AtomicBool,
     finished: AtomicBool,
     reason: OnceLock<Reason>,
     /// Whether the handler has looked at the signal since it was aborted.
@@ -49,30 +48,28 @@ pub struct Attempt {
 impl Attempt {
     pub(crate) fn new(
         schedule: &Schedule,
-        run: &LiveRun,
+        position: usize,
         executor: Executor,
         owed_since: Time,
     ) -> Attempt {
+        let run = &schedule.runs[position];
         Attempt {
-            id: RunId { schedule: schedule.id, seq: run.seq },
-            token: schedule.state.last_token,
-            schedule: schedule.name.clone().unwrap_or_default(),
+            owner: schedule.id,
+            schedule: schedule.name.clone(),
             definition: schedule.definition.clone(),
-            args: schedule.args.clone(),
-            cause: run.cause,
-            number: run.attempt,
-            scheduled_at: run.scheduled_at,
-            fired_at: run.fired_at,
-            ready_at: run.ready_at,
+            run: run.clone(),
             owed_since: if run.cause == Cause::Manual {
                 run.fired_at
             } else {
                 owed_since.min(run.ready_at)
             },
             executor,
+            output: OnceLock::new(),
+            has_told: AtomicBool::new(false),
             started_at: OnceLock::new(),
             timed_from: OnceLock::new(),
-            on_thread: AtomicBool::new(false),
+            on_thread: AtomicBool::new(executor == Executor::Thread),
+            is_task: AtomicBool::new(executor == Executor::Loop),
             finished: AtomicBool::new(false),
             reason: OnceLock::new(),
             was_seen: AtomicBool::new(false),
@@ -82,8 +79,28 @@ impl Attempt {
         }
     }
 
-    pub fn key(&self) -> Key {
-        (self.id.schedule, self.token)
+    pub fn claim_id(&self) -> ClaimId {
+        self.run.claim_id()
+    }
+
+    /// Adds to its output. Returns whether the engine must be told.
+    pub(super) fn write(&self, text: &str) -> bool {
+        if text.is_empty() || !self.definition.options.capture || self.is_finished() {
+            return false;
+        }
+        lock(self.output.get_or_init(Box::default)).push(text);
+        !self.has_told.swap(true, SeqCst)
+    }
+
+    /// All its output so far, if it has any. What is written from now on is news again.
+    pub(crate) fn output(&self) -> Option<String> {
+        let output = self.output.get()?;
+        self.has_told.store(false, SeqCst);
+        Some(lock(output).text())
+    }
+
+    pub(crate) fn output_size(&self) -> usize {
+        self.output.get().map_or(0, |output| lock(output).size())
     }
 
     pub(crate) fn start(&self, at: Time, clock: &Clock) {

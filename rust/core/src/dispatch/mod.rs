@@ -5,13 +5,14 @@
 mod active;
 pub mod attempt;
 mod mailbox;
+mod output;
 pub mod pool;
 
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::active::ActiveAttempts;
-use self::attempt::{Attempt, Key};
+use self::attempt::Attempt;
 use self::mailbox::Mailbox;
 use self::pool::{Arrival, Pool};
 use crate::clock::Clock;
@@ -19,6 +20,7 @@ use crate::policy::abort::{Ending, Reason};
 use crate::policy::capacity::Capacity;
 use crate::policy::settle::Report;
 use crate::policy::{Level, Log};
+use crate::run::ClaimId;
 use crate::text::counted;
 use crate::time::{Span, Time};
 use crate::worker::Executor;
@@ -34,6 +36,8 @@ const MOST_LOGS_WAITING: usize = 10_000;
 pub(crate) enum Event {
     Finished(Arc<Attempt>, Report),
     TimedOut(Arc<Attempt>),
+    /// It has output that is not saved.
+    Wrote(Arc<Attempt>),
     /// There may be something else for it to do.
     Wake,
 }
@@ -44,9 +48,9 @@ pub enum HostRequest {
     StartThread,
     /// Have the event loop call `take_for_loop`.
     WakeLoop,
-    Abort(Key),
+    Abort(ClaimId),
     /// The test clock has reached a time that this attempt waits for.
-    WakeSleeper(Key),
+    WakeSleeper(ClaimId),
 }
 
 pub struct Dispatcher {
@@ -58,14 +62,17 @@ pub struct Dispatcher {
     for_loop: Mailbox<Arc<Attempt>>,
     active: Mutex<ActiveAttempts>,
     threads: usize,
+    tasks: usize,
     /// Attempts that occupy a thread or are queued for one.
     on_threads: AtomicUsize,
+    /// The same for the event loop.
+    on_loop: AtomicUsize,
     /// No attempt starts before then.
     opens_at: AtomicI64,
 }
 
 impl Dispatcher {
-    pub(crate) fn new(clock: Arc<Clock>, threads: usize) -> Dispatcher {
+    pub(crate) fn new(clock: Arc<Clock>, threads: usize, tasks: usize) -> Dispatcher {
         Dispatcher {
             clock,
             pool: Pool::new(threads),
@@ -75,6 +82,8 @@ impl Dispatcher {
             for_loop: Mailbox::default(),
             active: Mutex::default(),
             threads,
+            tasks,
+            on_loop: AtomicUsize::new(0),
             on_threads: AtomicUsize::new(0),
             opens_at: AtomicI64::new(i64::MIN),
         }
@@ -132,7 +141,8 @@ impl Dispatcher {
         Capacity {
             free_threads: self.threads.saturating_sub(taken),
             threads: (self.threads + ahead).saturating_sub(taken),
-            on_loop: LOOP_QUEUE.saturating_sub(self.for_loop.waiting()),
+            on_loop: (LOOP_QUEUE.saturating_sub(self.for_loop.waiting()))
+                .min(self.tasks.saturating_sub(self.on_loop.load(SeqCst))),
         }
     }
 
@@ -160,7 +170,7 @@ impl Dispatcher {
         let elapsed = self.clock.elapsed();
         let (threaded, looped): (Vec<_>, Vec<_>) =
             attempts.iter().cloned().partition(|it| it.executor == Executor::Thread);
-        threaded.iter().for_each(|attempt| attempt.on_thread.store(true, Relaxed));
+        self.on_loop.fetch_add(looped.len(), SeqCst);
         self.on_threads.fetch_add(threaded.len(), SeqCst);
         self.queue_for_threads(threaded);
         if !looped.is_empty() {
@@ -250,20 +260,29 @@ impl Dispatcher {
 
     pub fn finish(&self, attempt: &Arc<Attempt>, ending: Ending) {
         if let Some(report) = attempt.report(ending, &self.clock) {
-            self.free_thread(attempt);
+            let taken = if attempt.is_task.load(SeqCst) { &self.on_loop } else { &self.on_threads };
+            taken.fetch_sub(1, SeqCst);
+            attempt.on_thread.store(false, Relaxed);
             self.events.send(Event::Finished(attempt.clone(), report));
         }
     }
 
-    /// The attempt goes on, but on the event loop.
+    /// The attempt goes on, but on the event loop. If `tasks` are all taken it still counts as a
+    /// thread, so that handlers which return awaitables cannot pile up.
     pub fn leave_thread(&self, attempt: &Attempt) {
-        self.free_thread(attempt);
-        self.wake_engine();
+        attempt.on_thread.store(false, Relaxed);
+        let one_more = |taken| (taken < self.tasks).then_some(taken + 1);
+        if self.on_loop.fetch_update(SeqCst, SeqCst, one_more).is_ok() {
+            attempt.is_task.store(true, SeqCst);
+            self.on_threads.fetch_sub(1, SeqCst);
+            self.wake_engine();
+        }
     }
 
-    fn free_thread(&self, attempt: &Attempt) {
-        if attempt.on_thread.swap(false, Relaxed) {
-            self.on_threads.fetch_sub(1, SeqCst);
+    /// Adds to an attempt's output.
+    pub fn write(&self, attempt: &Arc<Attempt>, text: &str) {
+        if attempt.write(text) {
+            self.events.send(Event::Wrote(attempt.clone()));
         }
     }
 
@@ -271,7 +290,7 @@ impl Dispatcher {
         let first = attempt.abort(reason);
         if first {
             attempt.note_activity(&self.clock);
-            self.host_requests.send(HostRequest::Abort(attempt.key()));
+            self.host_requests.send(HostRequest::Abort(attempt.claim_id()));
         }
         first
     }

@@ -6,8 +6,9 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex};
 
-use super::attempt::{Attempt, Key};
+use super::attempt::Attempt;
 use crate::lock;
+use crate::run::ClaimId;
 
 pub struct Pool {
     state: Mutex<State>,
@@ -98,8 +99,8 @@ impl Pool {
         std::mem::take(&mut lock(&self.state).queue)
     }
 
-    pub(crate) fn head(&self) -> Option<Key> {
-        lock(&self.state).queue.front().map(|attempt| attempt.key())
+    pub(crate) fn head(&self) -> Option<ClaimId> {
+        lock(&self.state).queue.front().map(|attempt| attempt.claim_id())
     }
 
     pub(super) fn close(&self) {

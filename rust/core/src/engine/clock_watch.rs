@@ -9,7 +9,7 @@ use crate::policy::plan;
 use crate::repository::CHUNK;
 use crate::repository::find::Find;
 use crate::repository::session::Session;
-use crate::run::ScheduleId;
+use crate::schedule::ScheduleId;
 use crate::store::{Access, Lock};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
@@ -90,7 +90,7 @@ impl ClockWatch {
             for position in batch.load(Find::Ids(&ids[rest..]), Lock::Wait)? {
                 plan::review(&mut batch.entries[position].schedule, &mut batch.cx);
             }
-            batch.save(None)
+            batch.save()
         })?;
         ids.truncate(rest);
         Ok(true)

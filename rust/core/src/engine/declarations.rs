@@ -1,6 +1,9 @@
 //! What this process can run, and how that gets into the store.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use crate::definition::Declaration;
 use crate::error::Result;
@@ -19,6 +22,13 @@ impl Declarations {
     pub fn extend(&mut self, more: Declarations) {
         self.declared.extend(more.declared);
         self.handlers.extend(more.handlers);
+    }
+
+    /// Those of its declared schedules that have these names.
+    pub(super) fn only(&self, names: &HashSet<Arc<str>>) -> Declarations {
+        let declared =
+            self.declared.iter().filter(|(declaration, _)| names.contains(&declaration.name));
+        Declarations { declared: declared.cloned().collect(), handlers: BTreeMap::new() }
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -43,7 +53,7 @@ impl Declarations {
                         routes.reroute(entry.route, worker, Some(*executor), batch.cx.now);
                 }
             }
-            batch.save(None)?;
+            batch.save()?;
         }
         routes.save(batch.txn)
     }
@@ -55,6 +65,6 @@ pub fn retract(batch: &mut Batch<'_>, worker: WorkerId, name: &str) -> Result<()
     let position = batch.named(name, Lock::Wait)?;
     let entry = &mut batch.entries[position];
     entry.route = routes.reroute(entry.route, worker, None, batch.cx.now);
-    batch.save(None)?;
+    batch.save()?;
     routes.save(batch.txn)
 }

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::{Drive, Remote, Settings};
 use crate::error::Result;
 use crate::os::Process;
 use crate::policy::abort::Reason;
 use crate::policy::lease::{Lease, Uptime};
 use crate::policy::{Level, settle};
-use crate::repository::find::Find;
 use crate::repository::routes::Routes;
 use crate::repository::session::Session;
 use crate::repository::{Batch, CHUNK, workers};
+use crate::run::Run;
 use crate::store::{Access, Lock};
 use crate::text::quoted;
 use crate::time::Time;
@@ -38,7 +40,6 @@ impl Membership {
         let info = WorkerInfo {
             process,
             started_at: remote.dispatcher.clock.now(),
-            lease: settings.lease,
             threads: settings.threads as u32,
             timer: settings.drive == Drive::Timer,
             limits: settings.limits.clone(),
@@ -77,7 +78,8 @@ impl Membership {
         let (asked, is_first) = (self.steady(), self.joined_at.is_none());
         let now = session.aligned(Access::Write, |batch| {
             declarations.publish(batch, self.remote.worker, is_first)?;
-            workers::register(batch.txn, self.remote.worker, &self.info).map(|()| batch.cx.now)
+            workers::register(batch.txn, self.remote.worker, &self.info, self.settings.lease)
+                .map(|()| batch.cx.now)
         })?;
         drop(declarations);
         self.note_renewal(session, asked);
@@ -127,19 +129,15 @@ impl Membership {
         }
         let dispatcher = &self.remote.dispatcher;
         let attempts = Vec::from_iter(dispatcher.active().iter().cloned());
-        let ids = Vec::from_iter(attempts.iter().map(|attempt| attempt.id.schedule));
-        session.with(Access::Read, |batch| {
-            batch.load(Find::Ids(&ids), Lock::None)?;
-            for attempt in &attempts {
-                let position = batch.position(attempt.id.schedule);
-                let schedule = position.map(|at| &mut batch.entries[at].schedule);
-                let claim = schedule.and_then(|it| settle::own_claim(it, own.id, attempt.token));
-                if claim.is_some_and(|claim| claim.cancelled.is_some()) {
-                    dispatcher.abort(attempt, Reason::Cancelled);
-                }
-            }
-            Ok(())
-        })?;
+        let ids = Vec::from_iter(attempts.iter().map(|attempt| attempt.run.id));
+        let stored = session.with(Access::Read, |batch| batch.runs_by_id(&ids, Lock::None))?;
+        let is_cancelled =
+            |run: &&Run| run.claim.is_some_and(|it| it.worker == own.id && it.cancelled.is_some());
+        let cancelled: HashSet<_> =
+            stored.iter().map(|it| &it.run).filter(is_cancelled).map(Run::claim_id).collect();
+        for attempt in attempts.iter().filter(|attempt| cancelled.contains(&attempt.claim_id())) {
+            dispatcher.abort(attempt, Reason::Cancelled);
+        }
         self.seen_cancellations = own.cancellations;
         Ok(())
     }
@@ -172,11 +170,7 @@ impl Membership {
                     gone.push(suspect);
                 }
             }
-            recover(
-                batch,
-                &Vec::from_iter(gone.iter().map(|worker| worker.id)),
-                self.settings.history,
-            )?;
+            recover(batch, &Vec::from_iter(gone.iter().map(|worker| worker.id)))?;
             routes.save(batch.txn).map(|()| gone)
         })?;
         for process in gone.iter().map(|worker| &worker.info.process) {
@@ -209,20 +203,19 @@ impl Membership {
     }
 }
 
-fn recover(batch: &mut Batch<'_>, gone: &[WorkerId], history: u32) -> Result<()> {
-    let running = if gone.is_empty() { Vec::new() } else { Find::Running.ids(batch.txn)? };
-    for ids in running.chunks(CHUNK) {
-        // Reading first avoids locking the schedules that live workers are busy with.
-        batch.load(Find::Ids(ids), Lock::None)?;
-        let schedules = batch.entries.iter().map(|entry| &entry.schedule);
-        let orphaned = schedules.filter(|it| it.claims().any(|claim| gone.contains(&claim.worker)));
-        let orphaned = Vec::from_iter(orphaned.map(|schedule| schedule.id));
-        batch.clear();
-        for position in batch.load(Find::Ids(&orphaned), Lock::Wait)? {
-            let schedule = &mut batch.entries[position].schedule;
-            settle::reap(schedule, |worker| gone.contains(&worker), &mut batch.cx);
+fn recover(batch: &mut Batch<'_>, gone: &[WorkerId]) -> Result<()> {
+    // Reading first avoids locking the schedules that live workers are busy with.
+    let running = if gone.is_empty() { Vec::new() } else { batch.running()? };
+    let lost =
+        running.iter().filter(|it| it.run.claim.is_some_and(|claim| gone.contains(&claim.worker)));
+    let mut lost = Vec::from_iter(lost.map(|it| (it.owner, it.run.id)));
+    lost.sort_unstable();
+    for chunk in lost.chunks(CHUNK) {
+        batch.load_runs(chunk, Lock::Wait)?;
+        for entry in &mut batch.entries {
+            settle::recover(&mut entry.schedule, |worker| gone.contains(&worker), &mut batch.cx);
         }
-        batch.save(Some(history))?;
+        batch.save()?;
     }
     Ok(())
 }

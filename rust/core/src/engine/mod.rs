@@ -4,7 +4,9 @@
 //! [`Handle`] runs it on a thread, and the test clock and the simulation turn it themselves.
 
 mod clock_watch;
+mod damage;
 mod declarations;
+mod expiry;
 mod handle;
 mod membership;
 mod outage;
@@ -19,7 +21,9 @@ mod test_clock;
 use std::sync::Arc;
 
 use self::clock_watch::ClockWatch;
+use self::damage::DamageWatch;
 pub use self::declarations::Declarations;
+use self::expiry::Expiry;
 pub use self::handle::Handle;
 use self::membership::Membership;
 use self::outage::Outage;
@@ -32,6 +36,7 @@ use crate::dispatch::Dispatcher;
 use crate::error::Result;
 use crate::os::Process;
 use crate::repository::session::Session;
+use crate::run::Place;
 use crate::time::{Span, Time};
 
 /// How long a stop keeps trying to sign off. If it gives up, the lease runs out anyway.
@@ -57,6 +62,8 @@ pub struct Engine {
     membership: Membership,
     scheduler: Scheduler,
     clock_watch: ClockWatch,
+    expiry: Expiry,
+    damage_watch: DamageWatch,
     outage: Outage,
     phase: Phase,
     /// When to ask the store for other processes' writes, by the steady clock.
@@ -73,17 +80,26 @@ impl Engine {
         for (declaration, _) in &declarations.declared {
             session.definitions.share(declaration.definition.clone());
         }
-        session.history = settings.history;
-        let dispatcher = Arc::new(Dispatcher::new(session.clock.clone(), settings.threads));
+        let dispatcher =
+            Arc::new(Dispatcher::new(session.clock.clone(), settings.threads, settings.tasks));
         let waiting = dispatcher.clone();
         session.store.while_waiting(Arc::new(move || waiting.enforce_deadlines()));
 
         let (settings, worker) = (Arc::new(settings), session.rng.i64(1..1 << 48));
         let remote = Remote::new(worker, dispatcher.clone(), declarations);
+        let place = Place { host: process.host.clone(), pid: process.pid };
         Engine {
             membership: Membership::new(remote.clone(), settings.clone(), process),
-            scheduler: Scheduler::new(worker, dispatcher.clone(), settings.clone(), &session),
+            scheduler: Scheduler::new(
+                worker,
+                place,
+                dispatcher.clone(),
+                settings.clone(),
+                &session,
+            ),
             clock_watch: ClockWatch::new(session.clock.clone()),
+            expiry: Expiry::new(session.clock.clone()),
+            damage_watch: DamageWatch::new(remote.clone()),
             outage: Outage::new(dispatcher.clone(), settings.lease),
             session,
             settings,
@@ -104,6 +120,7 @@ impl Engine {
         while self.clock_watch.needs_review() {
             self.review()?;
         }
+        self.damage_watch.report(&mut self.session)?;
         self.look()?;
         self.clock_watch.start(self.settings.lease);
         self.dispatcher.log_all(&mut self.session.logs);
@@ -132,7 +149,10 @@ impl Engine {
             self.note_result(result)?;
         }
         self.scheduler.hand_back_stranded();
-        self.scheduler.answer_run_due(self.phase == Phase::Running);
+        // A process that stops after one `run_due` has no other time for expiry.
+        if self.settings.drive != Drive::Requests || !self.expiry.is_due(self.next_expiry()) {
+            self.scheduler.answer_run_due(self.phase == Phase::Running);
+        }
 
         let sleep = self.sleep();
         self.clock_watch.expect_turn_within(sleep);
@@ -144,6 +164,7 @@ impl Engine {
             match request {
                 Request::Look => self.scheduler.refresh(),
                 Request::RunDue(request) => self.scheduler.run_due(request),
+                Request::Unreadable(rows) => self.session.unreadable.extend(rows),
                 Request::Stop => self.begin_drain(),
             }
         }
@@ -159,6 +180,9 @@ impl Engine {
         if polls {
             self.scheduler.is_stale |= self.session.store.changed()?;
         }
+        if self.scheduler.is_stale {
+            self.damage_watch.recheck(&mut self.session)?;
+        }
         self.look()?;
         if polls && self.phase == Phase::Running {
             let workers = &self.scheduler.next_work.workers;
@@ -169,9 +193,23 @@ impl Engine {
         if self.scheduler.work(&mut self.session)?.was_evicted {
             self.note_eviction();
         }
+        if self.phase == Phase::Running {
+            self.tidy()?;
+        }
         self.look()?;
         self.wind_down()?;
         self.session.store.tidy(polls && self.scheduler.has_time_to_spare());
+        Ok(())
+    }
+
+    fn tidy(&mut self) -> Result<()> {
+        if self.expiry.is_due(self.scheduler.next_work.expiry) {
+            self.expiry.pass(&mut self.session)?;
+            self.scheduler.is_stale = true;
+        }
+        if self.damage_watch.report(&mut self.session)? {
+            self.scheduler.refresh();
+        }
         Ok(())
     }
 
@@ -253,12 +291,21 @@ impl Engine {
         Ok(())
     }
 
+    fn next_expiry(&self) -> Option<Time> {
+        self.scheduler.next_work.expiry.filter(|_| self.phase == Phase::Running)
+    }
+
     /// The earliest time, by the schedules' clock, at which there is something to do.
     fn next_event(&self) -> Option<Time> {
         let work = match self.outage.retry_at() {
             Some(_) => None,
             None if self.clock_watch.needs_review() => Some(Time::MIN),
-            None => self.scheduler.next_event(),
+            None => self
+                .scheduler
+                .next_event()
+                .into_iter()
+                .chain(self.expiry.next_pass(self.next_expiry()))
+                .min(),
         };
         work.into_iter().chain(self.dispatcher.next_timeout()).min()
     }

@@ -1,7 +1,7 @@
 //! How much work to take on, and when to hold back. Times here are by the steady clock.
 
-use crate::dispatch::attempt::Key;
 use crate::policy::settle::{Outcome, Report};
+use crate::run::ClaimId;
 use crate::time::{Span, Time};
 
 /// While handlers end within this time, more runs are claimed than there are free threads.
@@ -20,7 +20,7 @@ pub struct Prefetch {
     /// Quick handlers that ended in this window and in the one before.
     quick: [usize; 2],
     /// The attempt at the head of the threads' queue, and since when.
-    head: Option<(Key, Time)>,
+    head: Option<(ClaimId, Time)>,
     locked: Option<Locked>,
     dispatched_at: Option<Time>,
 }
@@ -79,7 +79,7 @@ impl Prefetch {
     }
 
     /// Takes the head of the threads' queue, and says whether it has been there too long.
-    pub fn is_stranded(&mut self, head: Option<Key>, at: Time) -> bool {
+    pub fn is_stranded(&mut self, head: Option<ClaimId>, at: Time) -> bool {
         let since =
             self.head.filter(|(known, _)| Some(*known) == head).map_or(at, |(_, since)| since);
         let is_stranded = at - since >= STRANDED_AFTER;

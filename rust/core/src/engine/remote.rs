@@ -11,6 +11,7 @@ use crate::dispatch::Dispatcher;
 use crate::error::Result;
 use crate::lock;
 use crate::repository::routes::Routes;
+use crate::repository::unreadable::Unreadable;
 use crate::repository::workers;
 use crate::run::Record;
 use crate::store::Lock;
@@ -21,6 +22,8 @@ pub(super) enum Request {
     /// The store has changed.
     Look,
     RunDue(RunDueRequest),
+    /// Schedules that it now declares, and that cannot be read.
+    Unreadable(Vec<Unreadable>),
     Stop,
 }
 
@@ -99,8 +102,10 @@ impl Remote {
     /// Serves more schedules and handlers, all or nothing.
     pub fn declare(&self, control: &Control, more: &Declarations) -> Result<()> {
         let mut declarations = lock(&self.declarations);
+        let mut unreadable = Vec::new();
         control.write(|batch| {
             more.publish(batch, self.worker, true)?;
+            unreadable = batch.unreadable.iter().cloned().collect();
             // An evicted worker must not keep routes. It publishes them when it registers again.
             if workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none() {
                 let mut routes = Routes::lock(batch.txn)?;
@@ -110,6 +115,7 @@ impl Remote {
             Ok(())
         })?;
         declarations.extend(more.clone());
+        self.send(Request::Unreadable(unreadable));
         self.look();
         Ok(())
     }

@@ -4,15 +4,16 @@ use std::sync::mpsc::Sender;
 
 use foldhash::HashSet;
 
-use crate::dispatch::attempt::{Attempt, Key};
+use crate::dispatch::attempt::Attempt;
 use crate::error::Result;
+use crate::run::ClaimId;
 use crate::run::{Record, Run};
 use crate::time::Time;
 
 pub struct RunDueRequest {
     /// It covers what was due by then.
     pub cutoff: Time,
-    outstanding: HashSet<Key>,
+    outstanding: HashSet<ClaimId>,
     runs: Vec<Record>,
     reply: Option<Sender<Result<Vec<Record>>>>,
 }
@@ -24,13 +25,13 @@ impl RunDueRequest {
 
     pub fn started(&mut self, attempt: &Attempt) {
         if attempt.owed_since <= self.cutoff {
-            self.outstanding.insert(attempt.key());
+            self.outstanding.insert(attempt.claim_id());
         }
     }
 
     /// `run` is `None` if the attempt came to nothing.
     pub fn settled(&mut self, attempt: &Attempt, run: Option<&Run>) {
-        if self.outstanding.remove(&attempt.key()) && self.reply.is_some() {
+        if self.outstanding.remove(&attempt.claim_id()) && self.reply.is_some() {
             let (schedule, zone) = (&attempt.schedule, attempt.definition.timing.zone);
             self.runs.extend(run.map(|run| Record {
                 schedule: schedule.clone(),

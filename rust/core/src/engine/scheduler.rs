@@ -1,6 +1,6 @@
 //! Decides when to take a step and how much to claim in it, and acts on what it committed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -9,26 +9,29 @@ use super::prefetch::Prefetch;
 use super::run_due::RunDueRequest;
 use super::step::{Done, Step, Unsaved};
 use super::{Drive, Settings};
-use crate::dispatch::attempt::Key;
+use crate::dispatch::attempt::Attempt;
 use crate::dispatch::{Dispatcher, Event, LONGEST_LEAD};
 use crate::error::{Error, Result};
-use crate::policy::Level;
 use crate::policy::abort::{Ending, Reason};
 use crate::policy::capacity::Capacity;
 use crate::policy::capacity::free_in_group;
 use crate::policy::fire::FireContext;
 use crate::policy::manage::AT_ONCE;
 use crate::policy::settle::Outcome;
+use crate::policy::{Level, subject};
 use crate::repository::next_work::{NextWork, Queue};
 use crate::repository::session::Session;
-use crate::run::RunId;
+use crate::run::ClaimId;
+use crate::run::Place;
+use crate::schedule::Owner;
 use crate::store::Access;
-use crate::text::{no_limit, quoted};
+use crate::text::no_limit;
 use crate::time::{Span, Time};
 use crate::worker::WorkerId;
 
 pub struct Scheduler {
     worker: WorkerId,
+    place: Arc<Place>,
     dispatcher: Arc<Dispatcher>,
     settings: Arc<Settings>,
     /// How early an idle engine commits a fire, so that at the due instant it only wakes a thread.
@@ -40,8 +43,10 @@ pub struct Scheduler {
     pub is_stale: bool,
     prefetch: Prefetch,
     unsaved: Unsaved,
+    /// Attempts with new output, and when to save it by the steady clock.
+    writing: BTreeMap<(Time, ClaimId), Arc<Attempt>>,
     /// Attempts that still execute here, although their claims are gone.
-    disowned: HashMap<Key, RunId>,
+    disowned: HashMap<ClaimId, Owner>,
     run_due: Vec<RunDueRequest>,
     /// Groups without a limit that have been logged.
     unlimited_groups: BTreeSet<String>,
@@ -55,12 +60,14 @@ pub struct Worked {
 impl Scheduler {
     pub fn new(
         worker: WorkerId,
+        place: Place,
         dispatcher: Arc<Dispatcher>,
         settings: Arc<Settings>,
         session: &Session,
     ) -> Scheduler {
         Scheduler {
             worker,
+            place: Arc::new(place),
             dispatcher,
             settings,
             idle_lead: if session.store.is_remote() { LONGEST_LEAD } else { Span::MILLISECOND },
@@ -69,6 +76,7 @@ impl Scheduler {
             is_stale: true,
             prefetch: Prefetch::default(),
             unsaved: Unsaved::default(),
+            writing: BTreeMap::new(),
             disowned: HashMap::default(),
             run_due: Vec::new(),
             unlimited_groups: BTreeSet::new(),
@@ -90,7 +98,7 @@ impl Scheduler {
     pub fn disown_attempts(&mut self) {
         let active = self.dispatcher.active();
         active.abort_all(&self.dispatcher, Reason::LeaseLost);
-        self.disowned.extend(active.iter().map(|attempt| (attempt.key(), attempt.id)));
+        self.disowned.extend(active.iter().map(|attempt| (attempt.claim_id(), attempt.owner)));
         self.firing = None;
     }
 
@@ -102,7 +110,8 @@ impl Scheduler {
 
     pub fn look(&mut self, session: &mut Session) -> Result<()> {
         let asked = session.clock.wall();
-        session.store.with(Access::ReadOnce, |txn| self.next_work.refresh(txn, self.worker))?;
+        let Session { store, unreadable, .. } = session;
+        store.with(Access::ReadOnce, |txn| self.next_work.refresh(txn, self.worker, unreadable))?;
         if session.store.is_remote() && !self.next_work.workers.is_empty() {
             session.clock.align(asked, self.next_work.store_time);
         }
@@ -118,19 +127,33 @@ impl Scheduler {
     }
 
     pub fn read_events(&mut self) {
-        self.prefetch.roll(self.dispatcher.clock.steady());
+        let (steady, is_manual) =
+            (self.dispatcher.clock.steady(), self.dispatcher.clock.is_manual());
+        self.prefetch.roll(steady);
         let (events, mut active) = (self.dispatcher.events.take(), self.dispatcher.active());
         for event in events {
             match event {
                 Event::Finished(attempt, report) => {
-                    active.remove(attempt.key());
-                    self.disowned.remove(&attempt.key());
+                    active.remove(attempt.claim_id());
+                    self.disowned.remove(&attempt.claim_id());
                     self.prefetch.note_report(&report);
                     self.unsaved.reports.push((attempt, report));
                 }
-                Event::TimedOut(attempt) => self.unsaved.timed_out.push(attempt),
+                Event::Wrote(attempt) if !is_manual => {
+                    let at = steady + output_delay(attempt.output_size());
+                    self.writing.insert((at, attempt.claim_id()), attempt);
+                }
+                Event::Wrote(attempt) | Event::TimedOut(attempt) => {
+                    self.unsaved.progress.insert(attempt.claim_id(), attempt);
+                }
                 Event::Wake => {}
             }
+        }
+        while let Some(first) = self.writing.first_entry()
+            && (first.key().0 <= steady || first.get().is_finished())
+        {
+            let attempt = Some(first.remove()).filter(|attempt| !attempt.is_finished());
+            self.unsaved.progress.extend(attempt.map(|attempt| (attempt.claim_id(), attempt)));
         }
     }
 
@@ -191,7 +214,8 @@ impl Scheduler {
 
     /// When it next needs a turn for its own checks, by the steady clock.
     pub fn next_check(&self) -> Option<Time> {
-        self.prefetch.deadline(self.dispatcher.clock.steady())
+        let output = self.writing.first_key_value().map(|((at, _), _)| *at);
+        self.prefetch.deadline(self.dispatcher.clock.steady()).into_iter().chain(output).min()
     }
 
     /// How early to fire. While handlers are at work it is zero, since one may end just in time
@@ -214,6 +238,7 @@ impl Scheduler {
         }
         let mut step = Step {
             worker: self.worker,
+            place: &self.place,
             settings: &self.settings,
             next_work: &self.next_work,
             disowned: &self.disowned,
@@ -260,9 +285,9 @@ impl Scheduler {
                 request.settled(attempt, run.as_ref().filter(|_| counts));
             }
             if run.is_none() && counts && position >= saved.maybe_saved {
-                let (schedule, run) = (quoted(&attempt.schedule), attempt.id);
+                let (schedule, run) = (subject(attempt.owner, &attempt.schedule), attempt.run.id);
                 let message = format!(
-                    "schedule {schedule}: the result of run {run} was refused, since this process \
+                    "{schedule}: the result of run {run} was refused, since this process \
                      had lost its lease on it"
                 );
                 self.dispatcher.log(Level::Warning, message);
@@ -315,4 +340,9 @@ impl Scheduler {
         let waits = |queue: &Queue| queue.ready <= cutoff && capacity.of(queue.executor) == 0;
         self.horizon().is_some() && self.next_work.queues.iter().any(waits)
     }
+}
+
+/// How long new output waits to be saved. Each save rewrites all of it, so much output waits longer.
+fn output_delay(bytes: usize) -> Span {
+    Span::millis(100 + bytes as i64 / 72)
 }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::definition::{Given, Value, check_name};
+use crate::definition::{Given, Retention, Value, check_name};
 use crate::error::{Checked, Error, Result};
-use crate::repository::history::{DEFAULT_SIZE, LARGEST_SIZE};
 use crate::time::Span;
 
 #[derive(Debug, Clone)]
@@ -12,7 +11,8 @@ pub struct Settings {
     pub scheduler_tick: Span,
     pub lease: Span,
     pub threads: usize,
-    pub history: u32,
+    pub tasks: usize,
+    pub history: Option<Retention>,
     pub limits: BTreeMap<String, u32>,
     pub drive: Drive,
 }
@@ -32,8 +32,8 @@ impl Settings {
                 scheduler_tick: given.require("scheduler_tick", Value::positive_span)?,
                 lease: given.require("lease", lease)?,
                 threads: given.require("threads", |value| value.whole(1, 10_000))? as usize,
-                history: (given.read("history", |value| value.whole(1, LARGEST_SIZE))?)
-                    .unwrap_or(DEFAULT_SIZE),
+                tasks: given.require("tasks", |value| value.whole(1, 1_000_000))? as usize,
+                history: given.read("history", Retention::read)?,
                 limits: given.read("limits", limits)?.unwrap_or_default(),
                 drive: if has_timer { Drive::Timer } else { Drive::RequestsAndTriggers },
             })

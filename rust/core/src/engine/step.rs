@@ -7,17 +7,18 @@ use foldhash::HashMap;
 
 use super::Settings;
 use crate::counters::Measure;
-use crate::dispatch::attempt::{Attempt, Key};
+use crate::dispatch::attempt::Attempt;
 use crate::error::Result;
+use crate::policy::abort::Reason;
 use crate::policy::capacity::{Capacity, executor_for, free_in_group, is_at_most_once};
 use crate::policy::fire::{FireContext, fire};
 use crate::policy::settle::{self, Outcome, Report};
-use crate::policy::{claim, plan};
+use crate::policy::{claim, plan, retention};
 use crate::repository::find::Find;
 use crate::repository::next_work::NextWork;
-use crate::repository::{Batch, totals, workers};
-use crate::run::{Cause, Run, RunId};
-use crate::schedule::{Lane, LiveRun};
+use crate::repository::{Batch, attempts, totals, workers};
+use crate::run::{Cause, ClaimId, Place, Run};
+use crate::schedule::Owner;
 use crate::store::Lock;
 use crate::time::{Span, Time};
 use crate::worker::{Executor, WorkerId};
@@ -33,21 +34,23 @@ pub struct Unsaved {
     pub reports: Vec<(Arc<Attempt>, Report)>,
     /// How many of the first reports were in a commit whose answer was lost.
     pub maybe_saved: usize,
-    pub timed_out: Vec<Arc<Attempt>>,
+    /// Attempts that go on, and that have timed out or written output.
+    pub progress: BTreeMap<ClaimId, Arc<Attempt>>,
 }
 
 impl Unsaved {
     pub fn is_empty(&self) -> bool {
-        self.reports.is_empty() && self.timed_out.is_empty()
+        self.reports.is_empty() && self.progress.is_empty()
     }
 }
 
 pub struct Step<'a> {
     pub worker: WorkerId,
+    pub place: &'a Arc<Place>,
     pub settings: &'a Settings,
     pub next_work: &'a NextWork,
     /// Attempts that still execute here, although their claims are gone.
-    pub disowned: &'a HashMap<Key, RunId>,
+    pub disowned: &'a HashMap<ClaimId, Owner>,
     pub unsaved: &'a Unsaved,
     /// If it may take new work: how to fire, and by when the work must be due.
     pub firing: Option<(FireContext, Time)>,
@@ -82,73 +85,69 @@ impl Step<'_> {
         self.done.was_evicted = workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none();
         self.settle(batch)?;
         if let Some((context, horizon)) = self.firing.filter(|_| !self.done.was_evicted) {
-            let settled = batch.entries.len();
-            let horizon = horizon.min(batch.cx.now);
-            let mut groups = Groups {
-                limits: &self.settings.limits,
-                free: BTreeMap::new(),
-                ungrouped: usize::MAX,
-            };
+            let (settled, horizon) = (batch.entries.len(), horizon.min(batch.cx.now));
+            let mut groups = Groups::new(&self.settings.limits);
             self.load(batch, horizon, &mut groups)?;
             let ready = self.fire(batch, context, horizon, settled);
+            batch.number_runs()?;
             self.claim(batch, ready, horizon, &mut groups)?;
         }
-        self.done.moved_keys = batch.save(Some(self.settings.history))?;
+        self.done.moved_keys = batch.save()?;
         Ok(())
     }
 
     fn settle(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        let attempts = self.unsaved.reports.iter().map(|(it, _)| it).chain(&self.unsaved.timed_out);
-        let mut ids = Vec::from_iter(attempts.map(|attempt| attempt.id.schedule));
-        ids.sort_unstable();
-        ids.dedup();
-        batch.load_carried(ids)?;
+        let Unsaved { reports, progress, .. } = self.unsaved;
+        let all = reports.iter().map(|(attempt, _)| attempt).chain(progress.values());
+        batch.load_runs(&Vec::from_iter(all.map(|it| (it.owner, it.run.id))), Lock::Wait)?;
 
-        for (schedule, token) in self.unsaved.timed_out.iter().map(|attempt| attempt.key()) {
-            let schedule =
-                batch.position(schedule).map(|position| &mut batch.entries[position].schedule);
-            if let Some(claim) =
-                schedule.and_then(|schedule| settle::own_claim(schedule, self.worker, token))
-            {
-                claim.timed_out = Some(batch.cx.now);
+        let (mut outputs, now) = (Vec::new(), batch.cx.now);
+        let mut save_output = |attempt: &Attempt, run: &mut Run| {
+            if let Some(text) = attempt.output() {
+                run.has_details = true;
+                outputs.push((run.claim_id(), text));
+            }
+        };
+        for (claim, attempt) in progress.iter().filter(|(_, attempt)| !attempt.is_finished()) {
+            let Some((schedule, _)) = batch.find(attempt.owner) else { continue };
+            let Some(position) = settle::claimed(schedule, self.worker, *claim) else { continue };
+            save_output(attempt, &mut schedule.runs[position]);
+            if attempt.reason() == Some(Reason::Timeout) {
+                settle::time_out(schedule, position, now);
             }
         }
-        for (attempt, report) in &self.unsaved.reports {
-            let run = batch.position(attempt.id.schedule).and_then(|position| {
-                settle::settle(
-                    &mut batch.entries[position].schedule,
-                    self.worker,
-                    attempt.token,
-                    report,
-                    &mut batch.cx,
-                )
-            });
-            if run.is_some()
-                && (attempt.cause, attempt.number) == (Cause::Timer, 1)
-                && report.outcome != Outcome::NotStarted
-            {
-                batch.cx.counters.observe(Measure::Lateness, report.started_at - attempt.ready_at);
-            }
-            self.done.settled.push(run);
+        self.done.settled.reserve(reports.len());
+        for (attempt, report) in reports {
+            self.done.settled.push(batch.find(attempt.owner).and_then(|(schedule, cx)| {
+                let position =
+                    settle::settle(schedule, self.worker, attempt.claim_id(), report, cx)?;
+                let is_first = (attempt.run.cause, attempt.run.attempt) == (Cause::Timer, 1);
+                if is_first && report.outcome != Outcome::NotStarted {
+                    cx.counters
+                        .observe(Measure::Lateness, report.started_at - attempt.run.ready_at);
+                }
+                save_output(attempt, &mut schedule.runs[position]);
+                Some(schedule.runs[position].clone())
+            }));
         }
-        Ok(())
+        attempts::save_output(batch.txn, &outputs)?;
+        // Groups are counted in the store, so it must know which of their slots are now free.
+        batch.save_runs()
     }
 
-    /// Loads the schedules that have waited longest, pending runs before due ticks.
+    /// Loads the schedules and one-offs that have waited longest, pending runs before due ticks.
     fn load(&self, batch: &mut Batch<'_>, by: Time, groups: &mut Groups<'_>) -> Result<()> {
         let mut capacity = self.capacity;
         for queue in self.next_work.queues.iter().filter(|queue| queue.ready <= by) {
-            if capacity.of(queue.executor) > 0 {
-                let limit =
-                    capacity.of(queue.executor).min(*groups.free(batch, &queue.group)?).min(BATCH);
-                if limit > 0 {
-                    let limit = limit + self.disowned.len();
-                    let found = batch.load(
-                        Find::Ready { route: queue.route, group: &queue.group, by, limit },
-                        Lock::Skip,
-                    )?;
-                    capacity.take(queue.executor, found.len());
-                }
+            let (route, group, room) = (queue.route, &*queue.group, capacity.of(queue.executor));
+            let limit = if room > 0 { room.min(*groups.free(batch, group)?).min(BATCH) } else { 0 };
+            if limit > 0 {
+                let limit = limit + self.disowned.len();
+                let found = match queue.is_of_one_offs {
+                    true => batch.load_one_offs(route, group, by, limit)?,
+                    false => batch.load(Find::Ready { route, group, by, limit }, Lock::Skip)?.len(),
+                };
+                capacity.take(queue.executor, found);
             }
         }
 
@@ -160,15 +159,16 @@ impl Step<'_> {
                 can_start if can_start > 0 && by - due < PATIENCE => can_start,
                 can_start => can_start.max(BATCH / 2),
             };
-            let found = batch
-                .load(Find::Due { route: served.route, by, limit: limit.min(left) }, Lock::Skip)?;
-            capacity.take(served.executor, found.len());
-            left -= found.len();
+            let find = Find::Due { route: served.route, by, limit: limit.min(left) };
+            let found = batch.load(find, Lock::Skip)?.len();
+            capacity.take(served.executor, found);
+            left -= found;
         }
         Ok(())
     }
 
     /// Fires the loaded schedules that this process serves, and returns those with a run to start.
+    /// The first `settled` of them were loaded for their results.
     fn fire(
         &mut self,
         batch: &mut Batch<'_>,
@@ -176,29 +176,23 @@ impl Step<'_> {
         horizon: Time,
         settled: usize,
     ) -> Vec<Ready> {
-        let mut ready = Vec::with_capacity(batch.entries.len());
+        let (mut ready, cx) = (Vec::with_capacity(batch.entries.len()), &mut batch.cx);
         for (position, entry) in batch.entries.iter_mut().enumerate() {
-            let Some(served) =
-                self.next_work.routes.iter().find(|served| served.route == entry.route)
-            else {
-                continue;
-            };
-            let schedule = &mut entry.schedule;
-            plan::review_waits(schedule, batch.cx.now);
+            let served = self.next_work.routes.iter().find(|served| served.route == entry.route);
+            let (Some(served), schedule) = (served, &mut entry.schedule) else { continue };
+            retention::inherit(&mut schedule.state, self.settings.history);
+            plan::review_waits(schedule, cx.now);
             let due = schedule.next().map(|plan| plan.due()).filter(|due| *due <= horizon);
             if due.is_some() {
-                fire(schedule, context, &mut batch.cx);
+                fire(schedule, context, cx);
                 self.done.fired += 1;
             }
-            let executor = executor_for(&schedule.definition.options, served.executor);
-            // Without a timer, what was just fired or has waited for a run here is still owed.
-            let is_owed = position < settled || due.is_some();
-            let ticks_by = if is_owed { batch.cx.now } else { horizon };
-            let at = claim::ready_at(schedule).filter(|at| *at <= ticks_by);
-            ready.extend(at.map(|at| Ready {
+            // Without a timer, a tick that was just fired, or that waited for a run here, still runs.
+            let ticks_by = if position < settled || due.is_some() { cx.now } else { horizon };
+            ready.extend(claim::ready_at(schedule).filter(|at| *at <= ticks_by).map(|at| Ready {
                 at: due.map_or(at, |due| due.min(at)),
                 position,
-                executor,
+                executor: executor_for(&schedule.definition.options, served.executor),
                 ticks_by,
             }));
         }
@@ -214,35 +208,24 @@ impl Step<'_> {
         groups: &mut Groups<'_>,
     ) -> Result<()> {
         for Ready { at, position, executor, ticks_by } in ready {
-            let (id, definition) = (
-                batch.entries[position].schedule.id,
-                batch.entries[position].schedule.definition.clone(),
-            );
+            let schedule = &batch.entries[position].schedule;
+            let (id, definition) = (schedule.id, schedule.definition.clone());
             let options = &definition.options;
-            let executing = |seq| {
-                let mut own = self.disowned.values().filter(|run| run.schedule == id);
-                own.any(|run| claim::waits_for_disowned(options.overlap, run.seq == seq))
+            let wanted = |run: &Run| {
+                let by = if run.is_fresh() && run.cause.is_tick() { ticks_by } else { horizon };
+                let mut disowned = self.disowned.iter().filter(|(_, owner)| **owner == id);
+                run.ready_at <= by
+                    && !disowned
+                        .any(|(it, _)| claim::waits_for_disowned(options.overlap, it.0 == run.id))
             };
             while self.capacity.admits(executor, options) {
-                let slots = groups.free(batch, definition.group())?;
-                let schedule = &mut batch.entries[position].schedule;
-                let wanted = |run: &LiveRun| {
-                    let by = if run.is_fresh() && run.lane() == Lane::Ticks {
-                        ticks_by
-                    } else {
-                        horizon
-                    };
-                    *slots > 0 && run.ready_at <= by && !executing(run.seq)
-                };
-                let Some(run) = claim::claim(schedule, self.worker, batch.cx.now, wanted) else {
+                let slots @ 1.. = groups.free(batch, definition.group())? else { break };
+                let (schedule, cx) = batch.get(position);
+                let Some(run) = claim::claim(schedule, self.worker, self.place, cx.now, wanted)
+                else {
                     break;
                 };
-                self.done.claimed.push(Arc::new(Attempt::new(
-                    schedule,
-                    &schedule.state.live[run],
-                    executor,
-                    at,
-                )));
+                self.done.claimed.push(Arc::new(Attempt::new(schedule, run, executor, at)));
                 *slots -= 1;
                 self.capacity.take(executor, 1);
                 if is_at_most_once(options) {
@@ -261,24 +244,20 @@ struct Groups<'a> {
     ungrouped: usize,
 }
 
-impl Groups<'_> {
+impl<'a> Groups<'a> {
+    fn new(limits: &'a BTreeMap<String, u32>) -> Groups<'a> {
+        Groups { limits, free: BTreeMap::new(), ungrouped: usize::MAX }
+    }
+
     fn free(&mut self, batch: &mut Batch<'_>, group: &str) -> Result<&mut usize> {
         if group.is_empty() {
             return Ok(&mut self.ungrouped);
         }
         if !self.free.contains_key(group) {
-            let free = match self.limits.get(group) {
-                Some(limit) if batch.txn.lock(&format!("group {group}"), false)? => {
-                    let freed_now = batch
-                        .entries
-                        .iter()
-                        .filter(|entry| entry.schedule.definition.group() == group);
-                    let freed_now: i64 = freed_now
-                        .map(|entry| entry.stored_slots(group) - entry.schedule.running() as i64)
-                        .sum();
-                    free_in_group(Some(*limit), totals::slots_taken(batch.txn, group)? - freed_now)
-                }
-                _ => 0,
+            let limit = self.limits.get(group).copied();
+            let free = match limit.is_some() && batch.txn.lock(&format!("group {group}"), false)? {
+                true => free_in_group(limit, totals::running_in_group(batch.txn, group)?),
+                false => 0,
             };
             self.free.insert(group.into(), free);
         }

@@ -86,7 +86,7 @@ fn catch_up(engine: &mut Engine, now: Time, always_look: bool) {
     for attempt in dispatcher.active().iter() {
         if attempt.parked_until().is_some_and(|until| until <= now) {
             attempt.wake();
-            dispatcher.host_requests.send(HostRequest::WakeSleeper(attempt.key()));
+            dispatcher.host_requests.send(HostRequest::WakeSleeper(attempt.claim_id()));
         }
     }
 }

@@ -25,7 +25,10 @@ pub struct Abort {
 /// How a handler ended.
 #[derive(Debug, Clone)]
 pub enum Ending {
-    Returned,
+    /// With its result as JSON, if that is kept.
+    Returned(Option<String>),
+    /// It raised `Skip`, with this reason.
+    Skipped(String),
     Raised(String),
     /// The event loop that it ran on was closed.
     Abandoned,
@@ -52,10 +55,10 @@ pub fn outcome(ending: Ending, abort: Option<Abort>, timeout: Option<Span>) -> O
             failed(&format!("{traceback}TimeoutError: timed out after {limit}"))
         }
         // A handler that never saw the abort has done all its work.
-        (_, Ending::Returned) if !was_seen => Outcome::Succeeded,
-        (Some(Reason::Shutdown | Reason::LeaseLost), _) | (_, Ending::Returned) => {
-            Outcome::Released
-        }
+        (_, Ending::Returned(result)) if !was_seen => Outcome::Succeeded(result.map(Into::into)),
+        (_, Ending::Skipped(why)) if !was_seen => Outcome::Skipped(storable_error(&why).into()),
+        (Some(Reason::Shutdown | Reason::LeaseLost), _)
+        | (_, Ending::Returned(_) | Ending::Skipped(_)) => Outcome::Released,
         (None, Ending::Raised(error)) => failed(&error),
         (None, Ending::Abandoned) => Outcome::Lost("the event loop that it ran on was closed"),
     }
@@ -71,13 +74,13 @@ mod tests {
         let unseen = |reason| Some(Abort { reason, was_seen: false });
         let failed = |error: &str| Outcome::Failed(error.into());
         for (ending, abort, expected) in [
-            (Returned, None, Outcome::Succeeded),
+            (Returned(None), None, Outcome::Succeeded(None)),
             (Raised("boom".into()), None, failed("boom")),
-            (Returned, unseen(Shutdown), Outcome::Succeeded),
-            (Returned, seen(Shutdown), Outcome::Released),
+            (Returned(None), unseen(Shutdown), Outcome::Succeeded(None)),
+            (Returned(None), seen(Shutdown), Outcome::Released),
             (Raised("boom".into()), unseen(LeaseLost), Outcome::Released),
-            (Returned, unseen(Cancelled), Outcome::Cancelled),
-            (Returned, unseen(Timeout), failed("TimeoutError: timed out after 1m")),
+            (Returned(None), unseen(Cancelled), Outcome::Cancelled),
+            (Returned(None), unseen(Timeout), failed("TimeoutError: timed out after 1m")),
             (
                 Raised("boom".into()),
                 seen(Timeout),

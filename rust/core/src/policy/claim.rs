@@ -1,12 +1,16 @@
 //! Which pending run starts next.
 
+use std::sync::Arc;
+
+use strum::VariantArray;
+
 use crate::definition::{Catchup, Overlap};
-use crate::run::Cause;
-use crate::schedule::{Claim, Lane, LiveRun, Schedule};
+use crate::run::{Cause, Claim, Place, Run, RunState};
+use crate::schedule::{Lane, Schedule, Stage};
 use crate::time::Time;
 use crate::worker::WorkerId;
 
-/// A backfill starts nothing new while this many of its runs wait to retry.
+/// A backfill starts nothing new while this many runs wait to retry.
 const MOST_RETRYING: usize = 128;
 
 /// What keeps a schedule's pending runs from starting, besides their own times.
@@ -16,48 +20,51 @@ struct Holds {
     is_paused: bool,
     /// The runs of `catchup="all"` go one at a time, whatever the overlap.
     is_catching_up: bool,
-    is_swamped: bool,
+    has_many_retries: bool,
 }
 
 impl Holds {
     fn of(schedule: &Schedule) -> Holds {
-        let live = || schedule.state.live.iter();
+        let counts = schedule.counts();
         Holds {
-            is_full: schedule.running() >= schedule.definition.slots(),
+            is_full: counts.running() >= schedule.definition.slots(),
             is_paused: schedule.state.paused,
             is_catching_up: schedule.definition.options.catchup == Catchup::All
-                && live().any(|run| run.cause == Cause::Catchup && run.claim.is_some()),
-            is_swamped: live().filter(|run| run.retrying).count() >= MOST_RETRYING,
+                && counts.get(Lane::Catchup, Stage::Running) > 0,
+            has_many_retries: counts.sum(Lane::VARIANTS, &[Stage::Again]) >= MOST_RETRYING,
         }
     }
 
-    fn apply_to(self, run: &LiveRun) -> bool {
+    fn apply_to(self, run: &Run) -> bool {
         self.is_full
             || match run.cause {
-                Cause::Manual => false,
+                Cause::Manual | Cause::Enqueued => false,
                 Cause::Timer => self.is_paused,
                 Cause::Catchup => self.is_paused || self.is_catching_up,
-                Cause::Backfill => self.is_paused || (self.is_swamped && run.is_fresh()),
+                Cause::Backfill => self.is_paused || (self.has_many_retries && run.is_fresh()),
             }
     }
 }
 
 /// The pending runs that only their own `ready_at` holds back, in order of precedence.
-fn candidates(schedule: &Schedule) -> impl Iterator<Item = (usize, &LiveRun)> {
-    const LINES: [&[Lane]; 3] = [&[Lane::Ticks, Lane::Manual], &[Lane::Backfill], &[Lane::Ahead]];
-    let (holds, in_order) =
-        (Holds::of(schedule), schedule.definition.options.overlap != Overlap::Allow);
-    LINES.into_iter().flat_map(move |lanes| {
-        let mut line = schedule.state.live.iter().enumerate().filter(move |(_, run)| {
-            run.claim.is_none() && lanes.contains(&run.lane()) && !holds.apply_to(run)
+fn candidates(schedule: &Schedule) -> impl Iterator<Item = (usize, &Run)> {
+    const LINES: [&[Lane]; 3] =
+        [&[Lane::Timer, Lane::Catchup, Lane::Manual], &[Lane::Backfill], &[Lane::Ahead]];
+    let holds = schedule.runs.iter().any(Run::is_pending).then(|| Holds::of(schedule));
+    let in_order = schedule.definition.options.overlap != Overlap::Allow;
+    let lines = holds.into_iter().flat_map(|holds| LINES.map(|lanes| (holds, lanes)));
+    lines.flat_map(move |(holds, lanes)| {
+        let mut line = schedule.runs.iter().enumerate().filter(move |(_, run)| {
+            run.is_pending() && lanes.contains(&Lane::of(run)) && !holds.apply_to(run)
         });
         let head = line.next();
-        // In an orderly line only a trigger passes, and only a run that waits to retry.
+        // Without overlap, runs start in order. One exception: a manual run may overtake a run
+        // that is waiting to retry.
         let head_retries = head.is_some_and(|(_, run)| run.retrying);
-        let passes = move |run: &LiveRun| {
+        let overtakes = move |run: &Run| {
             !in_order || (head_retries && run.cause == Cause::Manual && run.is_fresh())
         };
-        head.into_iter().chain(line.filter(move |(_, run)| passes(run)))
+        head.into_iter().chain(line.filter(move |(_, run)| overtakes(run)))
     })
 }
 
@@ -66,20 +73,37 @@ pub fn ready_at(schedule: &Schedule) -> Option<Time> {
     candidates(schedule).map(|(_, run)| run.ready_at).min()
 }
 
-/// Leases the first candidate that is `wanted`, under a new fencing token, and returns its place.
+/// A number that puts the runs of one lane and stage in the order in which they could start.
+pub fn rank(run: &Run, overlap: Overlap) -> i64 {
+    let waits_for_its_time = !run.is_fresh() || Lane::of(run) == Lane::Ahead;
+    if overlap == Overlap::Allow && waits_for_its_time { run.ready_at.0 } else { run.id }
+}
+
+/// How many runs of each lane and stage must be in view: those that could start, and the next.
+pub fn window(schedule: &Schedule) -> usize {
+    schedule.definition.slots().saturating_sub(schedule.unloaded.running()).clamp(3, 256) + 1
+}
+
+/// Claims the first candidate that is `wanted`, under a new fencing token, and returns its position.
 pub fn claim(
     schedule: &mut Schedule,
     worker: WorkerId,
+    place: &Arc<Place>,
     now: Time,
-    wanted: impl Fn(&LiveRun) -> bool,
+    wanted: impl Fn(&Run) -> bool,
 ) -> Option<usize> {
     let (position, _) = candidates(schedule).find(|(_, run)| wanted(run))?;
-    schedule.state.last_token += 1;
-    let token = schedule.state.last_token;
-    let run = &mut schedule.state.live[position];
-    let is_retry = std::mem::take(&mut run.retrying);
-    run.claim = Some(Claim { worker, token, at: now, is_retry, timed_out: None, cancelled: None });
-    run.attempt = run.attempt.saturating_add(1);
+    let run = &mut schedule.runs[position];
+    run.claim = Some(Claim {
+        worker,
+        is_retry: std::mem::take(&mut run.retrying),
+        previous_start: run.started_at.replace(now),
+        timed_out: None,
+        cancelled: None,
+    });
+    (run.state, run.place) = (RunState::Running, Some(place.clone()));
+    (run.token, run.attempt) = (run.token.wrapping_add(1), run.attempt.saturating_add(1));
+    schedule.state.last_claimed = Some(now);
     Some(position)
 }
 
@@ -87,4 +111,54 @@ pub fn claim(
 /// so its run must not start twice in this process, nor beside a run that may not overlap it.
 pub fn waits_for_disowned(overlap: Overlap, is_same_run: bool) -> bool {
     is_same_run || overlap != Overlap::Allow
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixture::{Case, failed, minute};
+    use crate::policy::manage;
+
+    fn causes_started(case: &mut Case) -> Vec<Cause> {
+        let claims = Vec::from_iter(std::iter::from_fn(|| case.claim()));
+        let run = |id| &case.schedule.runs[case.schedule.find(id).unwrap()];
+        claims.into_iter().map(|(id, _)| run(id).cause).collect()
+    }
+
+    #[test]
+    fn ticks_and_triggers_go_before_a_backfill_up_to_the_overlap_limit() {
+        use Cause::*;
+        for (options, is_paused, expected) in [
+            ("overlap=queue", false, &[Timer][..]),
+            ("overlap=allow concurrency=3", false, &[Timer, Manual, Backfill]),
+            ("overlap=allow", true, &[Manual]),
+        ] {
+            let mut case = Case::new(&format!("every=1h {options}"));
+            manage::backfill(&mut case.schedule, minute(-120), minute(0), &mut case.cx).unwrap();
+            case.at(60).fire();
+            manage::trigger(&mut case.schedule, None, &mut case.cx).unwrap();
+            case.schedule.state.paused = is_paused;
+            assert_eq!(causes_started(&mut case), expected, "{options}");
+        }
+    }
+
+    #[test]
+    fn only_a_manual_run_overtakes_a_run_that_waits_to_retry() {
+        let mut case = Case::new("every=1h overlap=queue retries=1 backoff=2h max_backoff=2h");
+        case.at(60).fire().attempt(failed()).at(120).fire();
+        assert_eq!(ready_at(&case.schedule), Some(minute(180)));
+        manage::trigger(&mut case.schedule, None, &mut case.cx).unwrap();
+        assert_eq!(causes_started(&mut case), [Cause::Manual]);
+    }
+
+    #[test]
+    fn a_disowned_handler_holds_back_its_own_run_and_any_that_may_not_overlap() {
+        for (overlap, is_same_run, waits) in [
+            (Overlap::Allow, true, true),
+            (Overlap::Allow, false, false),
+            (Overlap::Queue, false, true),
+        ] {
+            assert_eq!(waits_for_disowned(overlap, is_same_run), waits, "{overlap:?}");
+        }
+    }
 }

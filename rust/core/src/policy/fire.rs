@@ -20,7 +20,7 @@ pub struct FireContext {
 }
 
 /// Uses up every tick that is due. Ticks found due together are one decision.
-pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
+pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
     plan::follow_newer_rules(schedule);
     let Some(first) = schedule.next().filter(|plan| plan.due() <= cx.now) else { return };
     let overdue = Overdue::find(schedule, first, cx);
@@ -30,10 +30,10 @@ pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
 
     let definition = schedule.definition.clone();
     let catchup = match definition.options.catchup {
-        Catchup::Skip if !finder.has_timer => Catchup::RunOnce,
+        Catchup::Skip if !context.has_timer => Catchup::RunOnce,
         catchup => catchup,
     };
-    let was_running = newest.due() >= finder.running_since;
+    let was_running = newest.due() >= context.running_since;
     let grace = grace(schedule, newest.tick, was_running);
     let in_time = cx.now - newest.due() <= grace;
     let runs = match catchup {
@@ -47,7 +47,7 @@ pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
         let rule = match catchup {
             Catchup::Skip if in_time => "catchup='skip' runs only the newest".into(),
             Catchup::Skip => format!("catchup='skip' runs none later than its grace of {grace}"),
-            Catchup::RunOnce if !finder.has_timer => "without a timer only the newest runs".into(),
+            Catchup::RunOnce if !context.has_timer => "without a timer only the newest runs".into(),
             Catchup::RunOnce => "catchup='run_once' runs only the newest".into(),
             Catchup::All => format!("catchup='all' runs only the newest {CATCHUP_CAP}"),
         };
@@ -71,6 +71,8 @@ pub fn fire(schedule: &mut Schedule, finder: FireContext, cx: &mut Context) {
     plan::after_settling(schedule, cx.now, cx);
 }
 
+/// How late a tick may be before it is missed. By default, a daily tick that falls while no process
+/// is up still runs if one starts within a minute, and a faster one gets a tenth of its period.
 fn grace(schedule: &Schedule, tick: Time, was_running: bool) -> Span {
     // No timer is exact, so a grace of zero would miss every tick.
     const TIMER_SLACK: Span = Span::millis(50);
@@ -116,7 +118,7 @@ impl Overdue {
             }
             let jitter = match options.jitter_mode {
                 JitterMode::Delay => drawn.jitter,
-                // A tick that nobody had moved early is not late for that.
+                // No process drew this tick early, so its lateness counts from its own time.
                 JitterMode::Around => drawn.jitter.max(Span::ZERO),
             };
             (overdue.count, overdue.newest) = (1 + later, Plan { jitter, ..drawn });
@@ -124,5 +126,26 @@ impl Overdue {
         }
         overdue.next = next.map(|tick| plan::draw(schedule, tick, now + Span::MICROSECOND, cx));
         overdue
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::policy::fixture::Case;
+
+    #[test]
+    fn ticks_that_are_found_late() {
+        for (options, now, expected) in [
+            ("", 60, "pending@60"),
+            ("", 181, "missed@60x2 pending@180"),
+            ("", 182, "missed@60x3"),
+            ("grace=5m", 182, "missed@60x2 pending@180"),
+            ("catchup=run_once", 225, "missed@60x2 pending@180"),
+            ("catchup=all", 225, "pending@60 pending@120 pending@180"),
+            ("catchup=all end=@120", 225, "pending@60 pending@120"),
+        ] {
+            let mut case = Case::new(&format!("every=1h {options}"));
+            assert_eq!(case.at(now).fire().runs(), expected, "{options} at {now}");
+        }
     }
 }

@@ -23,7 +23,7 @@ pub struct Uptime {
 impl Lease {
     pub fn of(worker: &Worker, observer: &Process) -> Lease {
         let holder = observer.liveness_of(&worker.info.process);
-        Lease { until: worker.lease_until, length: worker.info.lease, holder }
+        Lease { until: worker.lease_until, length: worker.lease, holder }
     }
 
     /// A lease that ends further ahead than it is long was written before the clock was set back.
@@ -46,5 +46,29 @@ impl Lease {
     /// When the holder was last known to be there, on a clock that reads `local` at `now`.
     pub fn last_seen(self, now: Time, local: Time) -> Time {
         local - (now - self.until).max(Span::ZERO)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Liveness::*, *};
+
+    #[test]
+    fn runs_are_taken_from_the_dead_at_once_and_from_the_silent_after_a_lease() {
+        // The lease is 30 s long and ends at second 100.
+        for (holder, now, uptime, follows_stall, expected) in [
+            (Dead, 80, 0, true, true),
+            (Unknown, 100, 60, false, false),
+            (Unknown, 101, 0, false, true),
+            (Unknown, 101, 29, true, false),
+            (Alive, 101, 29, false, false),
+            (Alive, 101, 30, true, true),
+            (Unknown, 10, 30, false, true),
+        ] {
+            let lease = Lease { until: Time::from_seconds(100), length: Span::SECOND * 30, holder };
+            let uptime = Uptime { length: Span::SECOND * uptime, follows_stall };
+            let taken = lease.may_be_taken(Time::from_seconds(now), uptime);
+            assert_eq!(taken, expected, "{holder:?} at {now}, {uptime:?}");
+        }
     }
 }

@@ -1,11 +1,13 @@
-//! What people do to a schedule: define, pause, trigger, backfill, cancel, remove.
+//! What people ask for: pause, trigger, rerun, enqueue, backfill, cancel, remove.
+
+use std::sync::Arc;
 
 use super::overlap::{self, BACKLOG_CAP};
 use super::{CANCELLED_ON_REQUEST, Context, plan};
-use crate::definition::{Declaration, Overlap};
+use crate::definition::{Due, OneOff, Overlap, overlay_args};
 use crate::error::{Error, Result};
-use crate::run::{Cause, Run, RunState, ScheduleId};
-use crate::schedule::{Lane, Schedule, State};
+use crate::run::{Cause, Run, RunId, RunState};
+use crate::schedule::{Lane, Owner, Schedule, Stage};
 use crate::text::quoted;
 use crate::time::{Span, Time};
 use crate::timing::Rule;
@@ -13,48 +15,6 @@ use crate::worker::WorkerId;
 
 /// A manual run is ready before anything else, whatever any host's clock says.
 pub const AT_ONCE: Time = Time::MIN;
-
-pub fn create(id: ScheduleId, declaration: &Declaration, cx: &mut Context) -> Schedule {
-    let Declaration { name, definition, args } = declaration.clone();
-    let mut schedule = Schedule { id, name: Some(name), definition, args, state: State::default() };
-    plan::start_over(&mut schedule, cx.now, cx);
-    schedule
-}
-
-/// The same timing keeps its next tick; other timing starts from now.
-pub fn redefine(
-    schedule: &mut Schedule,
-    declaration: &Declaration,
-    cx: &mut Context,
-) -> Result<()> {
-    let (old, new) = (schedule.definition.clone(), &declaration.definition);
-    if old.is_added() != new.is_added() {
-        let remedy = match old.is_added() {
-            true => "an added schedule has that name; remove it first, or choose another",
-            false => "a declared schedule has that name; choose another, or prune it once dormant",
-        };
-        return Err(Error::Invalid(format!("schedule {}: {remedy}", quoted(schedule.name()))));
-    }
-    (schedule.definition, schedule.args) = (new.clone(), declaration.args.clone());
-    let (was, is, planned) = (&old.options, &new.options, schedule.state.plan);
-    let restarts_at = schedule.state.used.map_or(cx.now, |used| used.tick.max(cx.now));
-    if !old.timing.same_as(&new.timing) {
-        plan::start_over(schedule, cx.now, cx);
-    } else if let Some(planned) = planned {
-        let came_from_start = was.start != is.start && was.start > Some(cx.now);
-        let had_ended = was.end != is.end && was.end.is_some_and(|end| planned.tick > end);
-        if came_from_start || had_ended {
-            plan::start_over(schedule, restarts_at, cx);
-        } else if let Some(start) = is.start.filter(|start| *start > planned.tick) {
-            let before = start - Span::MICROSECOND;
-            pass_over_due(schedule, before, "they were before the schedule's new start", cx);
-            plan::start_over(schedule, before, cx);
-        } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
-            plan::set(schedule, Some(planned.tick), cx);
-        }
-    }
-    Ok(())
-}
 
 pub fn pause(schedule: &mut Schedule) {
     schedule.state.paused = true;
@@ -70,17 +30,17 @@ pub fn resume(schedule: &mut Schedule, cx: &mut Context) {
     let (definition, after) = (schedule.definition.clone(), cx.now.max(first.tick));
     let next = match definition.timing.rule {
         // It has no later tick to continue with, so it runs late instead of never.
-        Rule::Once(_) => return,
+        Rule::Once(_) | Rule::Manual => return,
         Rule::Cron(_) => definition.timing.after(after),
         Rule::Every(interval) => Some(plan::on_beat(first.tick, interval, after)),
         Rule::AfterFinish(interval) => Some(cx.now + interval),
     };
-    pass_over_due(schedule, cx.now, "the schedule was paused", cx);
+    skip_due(schedule, cx.now, "the schedule was paused", cx);
     plan::set(schedule, next, cx);
 }
 
 /// Records the ticks that are due, up to `until`, as skipped.
-fn pass_over_due(schedule: &mut Schedule, until: Time, why: &str, cx: &mut Context) {
+pub(super) fn skip_due(schedule: &mut Schedule, until: Time, why: &str, cx: &mut Context) {
     if let Some(first) = schedule.next().filter(|plan| plan.due() <= cx.now) {
         let until = until.min(cx.now).min(schedule.definition.options.end.unwrap_or(Time::MAX));
         let count = 1 + schedule.definition.timing.count_after(first.tick, until);
@@ -88,34 +48,62 @@ fn pass_over_due(schedule: &mut Schedule, until: Time, why: &str, cx: &mut Conte
     }
 }
 
-pub fn trigger(schedule: &mut Schedule, cx: &mut Context) -> Result<Run> {
-    let name = quoted(schedule.name());
+/// Adds a manual run, which is then the last of `runs`. `args` are laid over the schedule's.
+pub fn trigger(schedule: &mut Schedule, args: Option<&str>, cx: &mut Context) -> Result<()> {
+    let name = quoted(&schedule.name);
+    let args = overlay_args(&schedule.args, args)
+        .map_err(|cause| Error::Invalid(format!("schedule {name}: {cause}")))?;
     if schedule.definition.options.overlap == Overlap::Skip {
-        let paused = schedule.state.paused;
-        let active = schedule.state.live.iter().any(|run| match run.lane() {
-            _ if run.claim.is_some() => true,
-            Lane::Manual => !run.retrying,
-            Lane::Ticks => !run.retrying && !paused,
-            Lane::Backfill | Lane::Ahead => false,
-        });
-        if active {
+        let can_start = |run: &Run| {
+            run.cause == Cause::Manual || (run.cause.is_tick() && !schedule.state.paused)
+        };
+        let is_waiting = |run: &Run| run.is_pending() && !run.retrying && can_start(run);
+        if schedule.counts().running() > 0 || schedule.runs.iter().any(is_waiting) {
             return Err(Error::AlreadyRunning(format!(
                 "schedule {name} already has a run pending or running; wait for it, or cancel it"
             )));
         }
         overlap::end_retries(schedule, cx);
     }
-    if schedule.in_lane(Lane::Manual) >= BACKLOG_CAP {
+    add_manual(schedule, cx.now, args, cx)
+}
+
+/// Adds a manual run with the time and args of a finished one. It waits for its turn.
+pub fn rerun(schedule: &mut Schedule, run: &Run, cx: &mut Context) -> Result<()> {
+    add_manual(schedule, run.scheduled_at, run.args.clone(), cx)
+}
+
+fn add_manual(
+    schedule: &mut Schedule,
+    tick: Time,
+    args: Option<Arc<str>>,
+    cx: &mut Context,
+) -> Result<()> {
+    if schedule.in_lanes(&[Lane::Manual]) >= BACKLOG_CAP {
+        let name = quoted(&schedule.name);
         return Err(Error::AlreadyRunning(format!(
             "schedule {name} has 10,000 manual runs waiting"
         )));
     }
-    overlap::enqueue(schedule, cx.now, AT_ONCE, Cause::Manual, cx.now);
+    let run = cx.add_run(schedule, Cause::Manual, tick);
+    (run.ready_at, run.args) = (AT_ONCE, args);
     plan::after_settling(schedule, cx.now, cx);
-    Ok(schedule.state.live[schedule.state.live.len() - 1].to_run(schedule.id))
+    Ok(())
 }
 
-/// Queues one run for each tick in `[start, end)`, and returns how many.
+pub fn enqueue(id: RunId, one_off: &OneOff, cx: &mut Context) -> Schedule {
+    let scheduled_at = match one_off.due {
+        Due::At(at) => at,
+        Due::After(delay) => cx.now + delay,
+    };
+    let mut run = Run::new(id, Cause::Enqueued, scheduled_at, cx.now);
+    (run.ready_at, run.args) = (scheduled_at.max(cx.now), one_off.args.clone());
+    run.key_seed = cx.rng.u64(..);
+    let (name, definition) = (one_off.handler.clone(), one_off.definition.clone());
+    Schedule { runs: vec![run], ..Schedule::new(Owner::OneOff(id), name, definition) }
+}
+
+/// Adds one run for each tick in `[start, end)`, and returns how many.
 pub fn backfill(
     schedule: &mut Schedule,
     start: Time,
@@ -124,12 +112,13 @@ pub fn backfill(
 ) -> Result<usize> {
     let definition = schedule.definition.clone();
     let refuse =
-        |cause: String| Error::Invalid(format!("backfill of {}: {cause}", quoted(schedule.name())));
+        |cause: String| Error::Invalid(format!("backfill of {}: {cause}", quoted(&schedule.name)));
     if end < start {
         return Err(refuse(format!("end, {end}, is before start, {start}")));
     }
     let first = match definition.timing.rule {
         Rule::Cron(_) => definition.timing.after(start - Span::MICROSECOND),
+        Rule::Manual => None,
         Rule::Once(at) => Some(at).filter(|at| *at >= start),
         Rule::Every(interval) => {
             let beat = schedule.state.plan.map_or(start, |plan| plan.tick);
@@ -147,27 +136,74 @@ pub fn backfill(
         return Err(refuse("one backfill is 10,000 ticks at most; split the range".into()));
     }
     for tick in &ticks {
-        overlap::enqueue(schedule, *tick, cx.now.max(*tick), Cause::Backfill, cx.now);
+        cx.add_run(schedule, Cause::Backfill, *tick).ready_at = cx.now.max(*tick);
     }
     Ok(ticks.len())
 }
 
 /// Ends a pending run at once. For a running one, returns the worker that must be told.
-pub fn cancel(schedule: &mut Schedule, seq: i64, cx: &mut Context) -> Option<WorkerId> {
-    let position = schedule.state.live.iter().position(|run| run.seq == seq)?;
-    if let Some(claim) = &mut schedule.state.live[position].claim {
+pub fn cancel(schedule: &mut Schedule, position: usize, cx: &mut Context) -> Option<WorkerId> {
+    let run = &mut schedule.runs[position];
+    let was_stuck = run.stuck().is_some();
+    if let Some(claim) = &mut run.claim {
         claim.cancelled.get_or_insert(cx.now);
+        schedule.state.stuck += u32::from(!was_stuck);
         return Some(claim.worker);
     }
-    let run = schedule.state.live.remove(position);
-    cx.finish(schedule, &run, RunState::Cancelled, cx.now, Some(CANCELLED_ON_REQUEST.into()));
+    cx.finish(run, RunState::Cancelled, cx.now, Some(CANCELLED_ON_REQUEST.into()));
     plan::after_settling(schedule, cx.now, cx);
     None
 }
 
-/// Frees the name and drops all that is pending. Running runs finish, and keep their group slots.
+/// Drops all that is pending. Its running runs, which must be in view, finish unrecorded.
 pub fn remove(schedule: &mut Schedule) {
-    schedule.name = None;
-    schedule.state.plan = None;
-    schedule.state.live.retain(|run| run.claim.is_some());
+    (schedule.state.removed, schedule.state.plan, schedule.state.paused) = (true, None, false);
+    schedule.runs.retain(|run| run.claim.is_some());
+    schedule.runs.iter_mut().for_each(|run| run.is_orphan = true);
+    schedule.unloaded.clear(Stage::PENDING);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixture::{Case, failed, minute};
+
+    #[test]
+    fn resuming_records_the_ticks_of_the_pause_and_continues_from_now() {
+        for (timing, runs, next) in [
+            ("every=1h", "skipped@60x3", 240),
+            ("every=1h interval_from=finish", "skipped@60", 260),
+            ("once=@60", "", 60),
+        ] {
+            let mut case = Case::new(timing);
+            pause(&mut case.schedule);
+            case.at(200).fire();
+            resume(&mut case.schedule, &mut case.cx);
+            assert_eq!((&*case.runs(), case.next_fire()), (runs, Some(next)), "{timing}");
+        }
+    }
+
+    #[test]
+    fn a_trigger_under_skip_is_refused_beside_a_run_but_ends_a_retry() {
+        let mut case = Case::new("every=1h retries=1");
+        case.at(60).fire();
+        let refused = trigger(&mut case.schedule, None, &mut case.cx);
+        assert!(matches!(refused, Err(Error::AlreadyRunning(_))));
+        case.attempt(failed());
+        trigger(&mut case.schedule, None, &mut case.cx).unwrap();
+        assert_eq!(case.states(), [RunState::Failed, RunState::Pending]);
+    }
+
+    #[test]
+    fn a_backfill_covers_its_start_but_not_its_end() {
+        for (timing, expected) in [
+            ("every=1h", "pending@-120 pending@-60"),
+            ("every=50m", "pending@-100 pending@-50"),
+            ("once=@0", ""),
+        ] {
+            let mut case = Case::new(timing);
+            backfill(&mut case.schedule, minute(-120), minute(0), &mut case.cx).unwrap();
+            assert_eq!(case.runs(), expected, "{timing}");
+        }
+    }
 }

@@ -1,14 +1,18 @@
-//! The scheduling rules. Each is a function of a schedule and `now`; none reads a clock or a store.
+//! The scheduling rules. Each is a function of state and `now`; none reads a clock or a store.
 
 pub mod abort;
 pub mod capacity;
 pub mod claim;
+pub mod define;
 pub mod fire;
+#[cfg(test)]
+mod fixture;
 pub mod lease;
 pub mod manage;
 pub mod overlap;
 pub mod plan;
 pub mod prune;
+pub mod retention;
 pub mod settle;
 
 use std::fmt::Display;
@@ -17,12 +21,15 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::counters::Counters;
-use crate::run::{Cause, Run, RunId, RunState};
-use crate::schedule::{LiveRun, Schedule};
+use crate::run::{AttemptRecord, Cause, Run, RunId, RunState};
+use crate::schedule::{Owner, Schedule};
 use crate::text::quoted;
 use crate::time::Time;
 
 const CANCELLED_ON_REQUEST: &str = "cancelled on request";
+
+/// New runs are numbered from here until they are saved, so they sort after every stored run.
+pub const FIRST_PROVISIONAL_ID: RunId = 1 << 62;
 
 /// Numbered as in Python's `logging`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,54 +50,52 @@ pub struct Log {
 pub struct Context {
     pub now: Time,
     pub rng: Rng,
-    /// Rows for history, in order. A skipped row may come again with a higher count.
-    pub finished: Vec<Run>,
+    /// How many provisional ids have been given out.
+    pub new_runs: usize,
+    /// Attempts that have ended, and that their runs do not describe.
+    pub attempts: Vec<AttemptRecord>,
     pub logs: Vec<Log>,
     pub counters: Counters,
 }
 
+/// How messages name a schedule or a one-off.
+pub fn subject(owner: Owner, name: &str) -> String {
+    let kind = if matches!(owner, Owner::OneOff(_)) { "handler" } else { "schedule" };
+    format!("{kind} {}", quoted(name))
+}
+
 impl Context {
     pub fn new(now: Time, rng: Rng) -> Context {
-        Context { now, rng, finished: Vec::new(), logs: Vec::new(), counters: Counters::default() }
+        let (attempts, logs, counters) = Default::default();
+        Context { now, rng, new_runs: 0, attempts, logs, counters }
     }
 
     fn log(&mut self, level: Level, schedule: &Schedule, message: impl Display) {
-        self.logs.push(Log {
-            level,
-            message: format!("schedule {}: {message}", quoted(schedule.name())),
-        });
+        let message = format!("{}: {message}", subject(schedule.id, &schedule.name));
+        self.logs.push(Log { level, message });
     }
 
-    /// Moves a run, already taken off its schedule, to history.
-    fn finish(
-        &mut self,
-        schedule: &Schedule,
-        run: &LiveRun,
-        state: RunState,
-        at: Time,
-        error: Option<Arc<str>>,
-    ) {
-        self.counters.count(state, 1, at);
-        self.finished.push(Run { state, finished_at: Some(at), error, ..run.to_run(schedule.id) });
+    /// Gives the schedule a pending run, with its present args.
+    fn add_run<'s>(&mut self, schedule: &'s mut Schedule, cause: Cause, tick: Time) -> &'s mut Run {
+        let id = FIRST_PROVISIONAL_ID + self.new_runs as i64;
+        self.new_runs += 1;
+        let key_seed = if cause.is_tick() { schedule.state.key_seed } else { self.rng.u64(..) };
+        // A skipped row stands for consecutive ticks, and this run comes between.
+        schedule.state.skips = None;
+        if schedule.runs.is_empty() {
+            schedule.runs.reserve_exact(1);
+        }
+        let args = schedule.args.clone();
+        schedule.runs.push(Run { args, key_seed, ..Run::new(id, cause, tick, self.now) });
+        schedule.runs.last_mut().expect("it was just added")
     }
 
-    /// Writes the row for `count` ticks that did not run, from `first` on.
-    fn absence(&mut self, id: RunId, state: RunState, first: Time, count: u64, why: &str) {
-        self.finished.push(Run {
-            id,
-            state,
-            cause: Cause::Timer,
-            scheduled_at: first,
-            fired_at: self.now,
-            started_at: None,
-            finished_at: Some(self.now),
-            attempt: 0,
-            count,
-            error: Some(why.into()),
-        });
+    fn finish(&mut self, run: &mut Run, state: RunState, at: Time, error: Option<Arc<str>>) {
+        self.counters.count(state, run.count, at);
+        (run.state, run.finished_at, run.error, run.retrying) = (state, Some(at), error, false);
     }
 
-    /// Records ticks that will never run in a row of their own.
+    /// Records `count` ticks that will never run, from `first` on, in one row.
     fn pass_over(
         &mut self,
         schedule: &mut Schedule,
@@ -99,9 +104,8 @@ impl Context {
         count: u64,
         why: &str,
     ) {
-        let id = RunId { schedule: schedule.id, seq: schedule.next_seq() };
-        (schedule.state.skips, schedule.state.last_fired) = (None, Some(self.now));
-        self.counters.count(state, count, self.now);
-        self.absence(id, state, first, count, why);
+        let run = self.add_run(schedule, Cause::Timer, first);
+        run.count = count;
+        self.finish(run, state, self.now, Some(why.into()));
     }
 }

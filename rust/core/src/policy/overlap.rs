@@ -2,8 +2,8 @@
 
 use super::{Context, Level};
 use crate::definition::{Catchup, Overlap};
-use crate::run::{Cause, RunId, RunState};
-use crate::schedule::{Lane, LiveRun, Schedule, Skips};
+use crate::run::{Cause, Run, RunState};
+use crate::schedule::{Lane, Schedule, Skips};
 use crate::text::counted;
 use crate::time::Time;
 use crate::timing::Rule;
@@ -26,83 +26,58 @@ pub(super) fn admit(
             supersede_catchup(schedule, cx);
         }
     }
-    // One tick may wait for a manual or a backfill run. A one-off has no later tick, so it waits too.
-    let is_one_off = matches!(schedule.definition.timing.rule, Rule::Once(_));
-    let waiting = schedule.in_lane(Lane::Ticks);
-    if skips && cause == Cause::Timer && waiting > 0 && !is_one_off {
+    // A `once` has no later tick, so it waits where another tick would be skipped.
+    let is_once = matches!(schedule.definition.timing.rule, Rule::Once(_));
+    let earlier_ticks = schedule.in_lanes(Lane::TICKS);
+    if skips && cause == Cause::Timer && earlier_ticks > 0 && !is_once {
         skip(schedule, tick, "an earlier run was still pending or running (overlap='skip')", cx);
-    } else if waiting >= BACKLOG_CAP {
+    } else if earlier_ticks >= BACKLOG_CAP {
         skip(schedule, tick, "the backlog is full, at 10,000 runs", cx);
     } else {
-        enqueue(schedule, tick, due, cause, cx.now);
+        cx.add_run(schedule, cause, tick).ready_at = due;
     }
-}
-
-pub(super) fn enqueue(
-    schedule: &mut Schedule,
-    tick: Time,
-    ready_at: Time,
-    cause: Cause,
-    now: Time,
-) {
-    let seq = schedule.next_seq();
-    (schedule.state.skips, schedule.state.last_fired) = (None, Some(now));
-    schedule.state.live.push(LiveRun {
-        seq,
-        cause,
-        scheduled_at: tick,
-        fired_at: now,
-        ready_at,
-        started_at: None,
-        attempt: 0,
-        failures: 0,
-        crashes: 0,
-        retrying: false,
-        error: None,
-        claim: None,
-    });
 }
 
 /// Under `overlap="skip"`, a run that only waits to retry gives way to a new one.
 pub(super) fn end_retries(schedule: &mut Schedule, cx: &mut Context) {
-    let gives_way = |run: &mut LiveRun| run.retrying && run.cause != Cause::Backfill;
-    for run in schedule.state.live.extract_if(.., gives_way).collect::<Vec<_>>() {
-        cx.finish(schedule, &run, RunState::Failed, cx.now, run.error.clone());
+    for run in schedule.runs.iter_mut().filter(|run| run.retrying && run.cause != Cause::Backfill) {
+        cx.finish(run, RunState::Failed, cx.now, run.error.clone());
     }
 }
 
-/// The same, for a run that fails while a tick is already waiting for it. Catch-up runs that came
-/// together each get their retries.
-pub(super) fn must_give_way(schedule: &Schedule, failed: &LiveRun) -> bool {
-    let is_sibling = |run: &LiveRun| (run.cause, run.fired_at) == (failed.cause, failed.fired_at);
-    let waits =
-        |run: &LiveRun| run.lane() == Lane::Ticks && run.seq > failed.seq && !is_sibling(run);
+/// Whether a run that has just failed gets no retry, because a later tick is already waiting.
+/// Catch-up runs that came together each get their retries.
+pub(super) fn must_give_way(schedule: &Schedule, failed: &Run) -> bool {
+    let is_sibling = |run: &Run| (run.cause, run.fired_at) == (failed.cause, failed.fired_at);
+    let waits = |run: &Run| {
+        !run.state.is_finished() && run.cause.is_tick() && run.id > failed.id && !is_sibling(run)
+    };
     schedule.definition.options.overlap == Overlap::Skip
         && failed.cause != Cause::Backfill
-        && schedule.state.live.iter().any(waits)
+        && schedule.runs.iter().any(waits)
 }
 
-/// Only the newest catch-up run waits, or a schedule slower than its heartbeat would pile them up.
+/// Only the newest catch-up run waits. Otherwise they would pile up wherever a run takes longer
+/// than the time between two calls of `run_due`.
 fn supersede_catchup(schedule: &mut Schedule, cx: &mut Context) {
-    let waits = |run: &mut LiveRun| run.cause == Cause::Catchup && run.is_fresh();
-    for run in schedule.state.live.extract_if(.., waits).collect::<Vec<_>>() {
-        let why = "it was still waiting to catch up when a newer tick fell due";
-        cx.log(Level::Warning, schedule, format_args!("missed 1 tick: {why}"));
-        cx.finish(schedule, &run, RunState::Missed, cx.now, Some(why.into()));
+    for position in 0..schedule.runs.len() {
+        let run = &mut schedule.runs[position];
+        if run.cause == Cause::Catchup && run.is_fresh() {
+            let why = "it was still waiting to catch up when a newer tick fell due";
+            cx.finish(run, RunState::Missed, cx.now, Some(why.into()));
+            cx.log(Level::Warning, schedule, format_args!("missed 1 tick: {why}"));
+        }
     }
 }
 
 /// Consecutive skips share one row, and are logged at the 1st, 10th, 100th and so on.
 fn skip(schedule: &mut Schedule, tick: Time, why: &str, cx: &mut Context) {
-    let mut skips = schedule.state.skips.unwrap_or_else(|| Skips {
-        seq: schedule.next_seq(),
-        first: tick,
-        since: cx.now,
-        count: 0,
-        slot: None,
+    let mut skips = schedule.state.skips.unwrap_or_else(|| {
+        let run = cx.add_run(schedule, Cause::Timer, tick).id;
+        Skips { run, first: tick, since: cx.now, count: 0 }
     });
     skips.count += 1;
-    (schedule.state.skips, schedule.state.last_fired) = (Some(skips), Some(skips.since));
+    schedule.state.skips = Some(skips);
     if 10_u64.pow(skips.count.ilog10()) == skips.count {
         let ticks = counted(skips.count, "tick");
         cx.log(
@@ -111,11 +86,53 @@ fn skip(schedule: &mut Schedule, tick: Time, why: &str, cx: &mut Context) {
             format_args!("skipped {ticks} from {}: {why}", skips.first),
         );
     }
-    cx.counters.count(RunState::Skipped, 1, cx.now);
-    let id = RunId { schedule: schedule.id, seq: skips.seq };
-    cx.finished.pop_if(|row| row.id == id);
-    cx.absence(id, RunState::Skipped, skips.first, skips.count, why);
-    if let Some(row) = cx.finished.last_mut() {
-        row.fired_at = skips.since;
+
+    // The row is the schedule's newest, and `skips` knows all about it, so it is never loaded.
+    schedule.runs.pop_if(|run| run.id == skips.run);
+    let mut row = Run::new(skips.run, Cause::Timer, skips.first, skips.since);
+    (row.key_seed, row.args) = (schedule.state.key_seed, schedule.args.clone());
+    cx.finish(&mut row, RunState::Skipped, cx.now, Some(why.into()));
+    schedule.runs.push(Run { count: skips.count, ..row });
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::policy::fixture::{Case, failed};
+
+    #[test]
+    fn ticks_that_fall_during_a_run() {
+        for (overlap, expected) in [
+            ("skip", "running@60 skipped@120x2"),
+            ("queue", "running@60 pending@120 pending@180"),
+            ("allow", "running@60 running@120 running@180"),
+        ] {
+            let mut case = Case::new(&format!("every=1h overlap={overlap}"));
+            for now in [60, 120, 180] {
+                case.at(now).fire().claim();
+            }
+            assert_eq!(case.runs(), expected, "{overlap}");
+        }
+    }
+
+    #[test]
+    fn a_tick_that_falls_while_a_run_waits_to_retry() {
+        for (overlap, expected) in
+            [("skip", "failed@10 pending@20"), ("queue", "pending@10 pending@20")]
+        {
+            let mut case = Case::new(&format!("every=10m retries=1 backoff=1h overlap={overlap}"));
+            case.at(10).fire().attempt(failed()).at(20).fire();
+            assert_eq!(case.runs(), expected, "{overlap}");
+        }
+    }
+
+    #[test]
+    fn only_the_newest_catch_up_run_waits() {
+        for (catchup, expected) in
+            [("run_once", "missed@60 pending@120"), ("all", "pending@60 pending@120")]
+        {
+            let mut case = Case::new(&format!("every=1h catchup={catchup}"));
+            case.at(90).fire().at(150).fire();
+            assert_eq!(case.runs(), expected, "{catchup}");
+        }
     }
 }

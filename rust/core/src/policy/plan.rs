@@ -34,11 +34,12 @@ pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context)
     let (timing, start) = (&schedule.definition.timing, schedule.definition.options.start);
     let used = schedule.state.used.map(|used| used.tick);
     let tick = match (&timing.rule, start) {
+        (Rule::Manual, _) => None,
         (Rule::Once(at), _) => Some(*at),
         (Rule::Cron(_), _) => {
             timing.after(start.map_or(after, |start| after.max(start - Span::MICROSECOND)))
         }
-        (Rule::AfterFinish(_), _) if schedule.in_lane(Lane::Ticks) > 0 => None,
+        (Rule::AfterFinish(_), _) if schedule.in_lanes(Lane::TICKS) > 0 => None,
         (_, Some(start)) if start >= after => Some(start),
         (Rule::Every(interval), Some(start)) => Some(on_beat(start, *interval, after)),
         (Rule::Every(interval) | Rule::AfterFinish(interval), _) => Some(after + *interval),
@@ -58,8 +59,8 @@ pub(super) fn on_beat(beat: Time, interval: Span, after: Time) -> Time {
 pub(super) fn after_settling(schedule: &mut Schedule, at: Time, cx: &mut Context) {
     if let Rule::AfterFinish(interval) = schedule.definition.timing.rule
         && schedule.state.plan.is_none()
-        && schedule.name.is_some()
-        && schedule.in_lane(Lane::Ticks) == 0
+        && !schedule.state.removed
+        && schedule.in_lanes(Lane::TICKS) == 0
     {
         let start = schedule.definition.options.start.unwrap_or(Time::MIN);
         set(schedule, Some(start.max(at + interval)), cx);
@@ -90,11 +91,11 @@ pub(super) fn follow_newer_rules(schedule: &mut Schedule) {
 /// After the clock is set back, a pending run must not wait for its time to come round again.
 pub fn review_waits(schedule: &mut Schedule, now: Time) {
     let longest_backoff = schedule.definition.options.max_backoff;
-    for run in &mut schedule.state.live {
-        let latest = match run.lane() {
+    for run in schedule.runs.iter_mut().filter(|run| run.is_pending()) {
+        let latest = match Lane::of(run) {
             _ if run.retrying => now + longest_backoff,
             Lane::Backfill | Lane::Ahead => now.max(run.scheduled_at),
-            Lane::Ticks | Lane::Manual => now,
+            Lane::Timer | Lane::Catchup | Lane::Manual => now,
         };
         if run.ready_at > latest + SET_BACK {
             run.ready_at = latest;
@@ -128,7 +129,7 @@ pub fn review(schedule: &mut Schedule, cx: &mut Context) {
             if plan.tick
                 > not_before.max(now + interval + definition.options.jitter + SET_BACK) =>
         {
-            // Off the old beat by a hair, so that no tick comes round a second time.
+            // If it fell on the old beat, ticks that have fired would come round again.
             let tick = now + interval;
             let on_old_beat = (plan.tick - tick).0 % interval.0 == 0;
             let tick = if on_old_beat { tick - Span::MICROSECOND } else { tick };
@@ -142,5 +143,47 @@ pub fn review(schedule: &mut Schedule, cx: &mut Context) {
             }
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixture::Case;
+    use crate::policy::settle::Outcome;
+
+    #[test]
+    fn the_first_tick_of_a_new_schedule() {
+        for (options, first) in [
+            ("cron=@hourly", 60),
+            ("cron=@hourly start=@120", 120),
+            ("every=45m", 45),
+            ("every=45m start=@10", 10),
+            ("every=45m start=@-10", 35),
+            ("once=@-10", -10),
+        ] {
+            assert_eq!(Case::new(options).next_fire(), Some(first), "{options}");
+        }
+    }
+
+    #[test]
+    fn an_interval_from_the_finish_waits_for_its_run() {
+        let mut case = Case::new("every=1h interval_from=finish");
+        assert_eq!(case.at(60).fire().next_fire(), None);
+        assert_eq!(case.at(75).attempt(Outcome::Succeeded(None)).next_fire(), Some(135));
+    }
+
+    #[test]
+    fn after_the_clock_is_set_back() {
+        for (timing, fired_at, now, next) in [
+            ("cron=@hourly", 180, 70, 240),
+            ("every=1h", 180, 70, 130),
+            ("cron=@hourly", 6_000, 70, 120),
+        ] {
+            let mut case = Case::new(timing);
+            case.at(fired_at).fire().at(now);
+            review(&mut case.schedule, &mut case.cx);
+            assert_eq!(case.next_fire(), Some(next), "{timing} from {fired_at}");
+        }
     }
 }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use super::{CANCELLED_ON_REQUEST, Context, Level, overlap, plan};
 use crate::counters::Measure;
 use crate::definition::{FOREVER, Options};
-use crate::run::{Run, RunId, RunState};
-use crate::schedule::{Claim, LiveRun, Schedule};
-use crate::text::{counted, last_line};
+use crate::run::{AttemptRecord, AttemptState, ClaimId, Run, RunState};
+use crate::schedule::{Schedule, State};
+use crate::text::counted;
 use crate::time::{Span, Time};
 use crate::worker::WorkerId;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
-    Succeeded,
+    /// With the handler's result as JSON, if that is kept.
+    Succeeded(Option<Arc<str>>),
     Failed(Arc<str>),
+    /// The handler found nothing to do, for this reason.
+    Skipped(Arc<str>),
     Cancelled,
     /// It was claimed, but its handler was never called.
     NotStarted,
@@ -31,144 +34,222 @@ pub struct Report {
     pub finished_at: Time,
 }
 
-fn position_of(schedule: &Schedule, worker: WorkerId, token: i64) -> Option<usize> {
-    let matches = |claim: Claim| claim.worker == worker && claim.token == token;
-    schedule.state.live.iter().position(|run| run.claim.is_some_and(matches))
+/// How a run ends, or with `None`, that it goes on; and its error either way.
+type Verdict = (Option<RunState>, Option<Arc<str>>);
+
+/// Where the run with this claim is, unless the claim has been lost.
+pub fn claimed(schedule: &Schedule, worker: WorkerId, (id, token): ClaimId) -> Option<usize> {
+    schedule.find(id).filter(|position| {
+        let run = &schedule.runs[*position];
+        run.token == token && run.claim.is_some_and(|claim| claim.worker == worker)
+    })
 }
 
-/// The claim with this token, unless it has been lost.
-pub fn own_claim(schedule: &mut Schedule, worker: WorkerId, token: i64) -> Option<&mut Claim> {
-    let position = position_of(schedule, worker, token)?;
-    schedule.state.live[position].claim.as_mut()
+/// Notes that a running run's handler has timed out, and has not yet returned.
+pub fn time_out(schedule: &mut Schedule, position: usize, now: Time) {
+    let run = &mut schedule.runs[position];
+    schedule.state.stuck += u32::from(run.stuck().is_none());
+    if let Some(claim) = &mut run.claim {
+        claim.timed_out.get_or_insert(now);
+    }
 }
 
-/// Applies a report and returns the run as it now stands. `None` means the claim was lost, and
-/// the report is refused.
+/// Applies a report, and returns its run's position. `None` means that the claim was lost, and the
+/// report is refused.
 pub fn settle(
     schedule: &mut Schedule,
     worker: WorkerId,
-    token: i64,
+    claim: ClaimId,
     report: &Report,
     cx: &mut Context,
-) -> Option<Run> {
-    let position = position_of(schedule, worker, token)?;
-    let mut run = schedule.state.live.remove(position);
+) -> Option<usize> {
+    let position = claimed(schedule, worker, claim)?;
+    let (end, error) = judge(schedule, position, report, cx);
+    let (state, run) = (&mut schedule.state, &mut schedule.runs[position]);
+    state.stuck = state.stuck.saturating_sub(run.stuck().is_some().into());
     let claim = run.claim.take()?;
-    let (at, definition) = (report.finished_at, schedule.definition.clone());
-    if report.outcome != Outcome::NotStarted {
-        run.started_at = Some(report.started_at);
-        schedule.state.last_started = run.started_at;
-    }
 
+    if report.outcome == Outcome::NotStarted {
+        (run.started_at, run.retrying, run.place) = (claim.previous_start, claim.is_retry, None);
+    } else {
+        run.started_at = Some(report.started_at);
+        record_attempt(run, report, end, cx);
+        if !run.is_orphan {
+            note_in_status(state, run, report, &(end, error.clone()), cx);
+        }
+    }
+    if matches!(report.outcome, Outcome::NotStarted | Outcome::Released) && end.is_none() {
+        run.attempt = run.attempt.saturating_sub(1);
+    }
+    match end.or(run.is_orphan.then_some(RunState::Cancelled)) {
+        Some(end) => cx.finish(run, end, report.finished_at, error),
+        None => (run.state, run.error) = (RunState::Pending, error),
+    }
+    if schedule.counts().running() == 0 {
+        schedule.state.last_claimed = None;
+    }
+    plan::after_settling(schedule, report.finished_at, cx);
+    Some(position)
+}
+
+/// Re-runs or fails the runs in view that `is_dead` workers hold.
+pub fn recover(schedule: &mut Schedule, is_dead: impl Fn(WorkerId) -> bool, cx: &mut Context) {
+    for position in 0..schedule.runs.len() {
+        let run = &schedule.runs[position];
+        if let Some(claim) = run.claim.filter(|claim| is_dead(claim.worker)) {
+            let outcome = Outcome::Lost("its process died or lost its lease");
+            let started_at = run.started_at.unwrap_or(cx.now);
+            let report = Report { outcome, started_at, finished_at: cx.now };
+            settle(schedule, claim.worker, run.claim_id(), &report, cx);
+        }
+    }
+}
+
+fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Context) -> Verdict {
+    let gives_way = matches!(report.outcome, Outcome::Failed(_))
+        && overlap::must_give_way(schedule, &schedule.runs[position]);
+    let (options, run) = (&schedule.definition.options, &mut schedule.runs[position]);
     let cancelled = || (Some(RunState::Cancelled), Some(CANCELLED_ON_REQUEST.into()));
-    let (end, error) = match &report.outcome {
-        Outcome::Succeeded => (Some(RunState::Succeeded), None),
-        _ if claim.cancelled.is_some() => cancelled(),
+    match &report.outcome {
+        Outcome::Succeeded(result) => {
+            run.result = result.clone();
+            (Some(RunState::Succeeded), None)
+        }
+        Outcome::Skipped(why) => (Some(RunState::Skipped), Some(why.clone())),
+        _ if run.claim.is_some_and(|claim| claim.cancelled.is_some()) => cancelled(),
         Outcome::Cancelled => cancelled(),
         Outcome::Failed(error) => {
-            let is_last =
-                overlap::must_give_way(schedule, &run) || fail(&mut run, &definition.options, at);
+            let is_last = gives_way || !plan_retry(run, options, report.finished_at);
             (is_last.then_some(RunState::Failed), Some(error.clone()))
         }
-        Outcome::Released if definition.options.recoveries == 0 => {
+        Outcome::Released if options.recoveries == 0 => {
             let why = "its process stopped, and recoveries=0 rules out running it again";
             (Some(RunState::Cancelled), Some(why.into()))
         }
-        Outcome::NotStarted | Outcome::Released => {
-            run.attempt -= 1;
-            (None, run.error.clone())
+        Outcome::NotStarted | Outcome::Released => (None, run.error.clone()),
+        Outcome::Lost(what) => {
+            run.crashes += 1;
+            let (id, crashes, allowed) = (run.id, run.crashes, options.recoveries);
+            if crashes <= allowed {
+                cx.log(Level::Warning, schedule, format_args!("run {id} will run again: {what}"));
+                return (None, Some((*what).into()));
+            }
+            let why = format!("{what}, {} in all (recoveries={allowed})", counted(crashes, "time"));
+            cx.log(Level::Error, schedule, format_args!("run {id} failed: {why}"));
+            (Some(RunState::Failed), Some(why.into()))
         }
-        Outcome::Lost(what) => recover(schedule, &mut run, what, cx),
-    };
-    if end.is_some() || run.retrying {
-        note_attempt(schedule, &run, report, end, &error, cx);
-    }
-
-    run.retrying |= claim.is_retry && report.outcome == Outcome::NotStarted;
-
-    let outcome = match end.or(schedule.name.is_none().then_some(RunState::Cancelled)) {
-        Some(state) => {
-            cx.finish(schedule, &run, state, at, error);
-            cx.finished.last().cloned()
-        }
-        None => {
-            // They all share one row, so only a few keep a whole traceback while they wait.
-            let is_crowded =
-                schedule.state.live.iter().filter(|run| run.error.is_some()).nth(3).is_some();
-            run.error = error.map(|error| {
-                if is_crowded {
-                    last_line(&error).chars().take(200).collect::<String>().into()
-                } else {
-                    error
-                }
-            });
-            schedule.state.live.insert(position, run);
-            Some(schedule.state.live[position].to_run(schedule.id))
-        }
-    };
-    plan::after_settling(schedule, at, cx);
-    outcome
-}
-
-/// Re-runs or fails every run that `is_dead` workers hold.
-pub fn reap(schedule: &mut Schedule, is_dead: impl Fn(WorkerId) -> bool, cx: &mut Context) {
-    for claim in schedule.claims().filter(|claim| is_dead(claim.worker)).collect::<Vec<_>>() {
-        let outcome = Outcome::Lost("its process died or lost its lease");
-        let report = Report { outcome, started_at: claim.at, finished_at: cx.now };
-        settle(schedule, claim.worker, claim.token, &report, cx);
     }
 }
 
-/// Counts a failed attempt, and returns whether it was the last.
-fn fail(run: &mut LiveRun, options: &Options, at: Time) -> bool {
+/// Counts a failed attempt, and returns whether the run gets another.
+fn plan_retry(run: &mut Run, options: &Options, at: Time) -> bool {
     run.failures = run.failures.saturating_add(1);
-    if options.retries != FOREVER && run.failures > options.retries {
-        return true;
+    run.retrying = options.retries == FOREVER || run.failures <= options.retries;
+    if run.retrying {
+        let doubled = options.backoff * (1 << (run.failures - 1).min(62));
+        run.ready_at = at + doubled.min(options.max_backoff);
     }
-    let doubled = options.backoff * (1 << (run.failures - 1).min(62));
-    (run.retrying, run.ready_at) = (true, at + doubled.min(options.max_backoff));
-    false
+    run.retrying
 }
 
-fn recover(
-    schedule: &Schedule,
-    run: &mut LiveRun,
-    what: &str,
-    cx: &mut Context,
-) -> (Option<RunState>, Option<Arc<str>>) {
-    let (id, allowed) =
-        (RunId { schedule: schedule.id, seq: run.seq }, schedule.definition.options.recoveries);
-    run.crashes += 1;
-    if run.crashes <= allowed {
-        cx.log(Level::Warning, schedule, format_args!("run {id} will run again: {what}"));
-        return (None, Some(what.into()));
-    }
-    let why = format!("{what}, {} in all (recoveries={allowed})", counted(run.crashes, "time"));
-    cx.log(Level::Error, schedule, format_args!("run {id} failed: {why}"));
-    (Some(RunState::Failed), Some(why.into()))
+/// A run that ends as its attempt did describes that attempt itself. Any other gets a record.
+fn record_attempt(run: &mut Run, report: &Report, end: Option<RunState>, cx: &mut Context) {
+    let (state, error) = match &report.outcome {
+        Outcome::Succeeded(_) | Outcome::Skipped(_) | Outcome::Cancelled => return,
+        Outcome::Failed(_) if end == Some(RunState::Failed) => return,
+        Outcome::Failed(error) => (AttemptState::Failed, error.clone()),
+        Outcome::Lost(what) => (AttemptState::Lost, (*what).into()),
+        Outcome::Released | Outcome::NotStarted => {
+            (AttemptState::Released, "its process was stopping, or had lost its lease".into())
+        }
+    };
+    run.has_details = true;
+    cx.attempts.push(AttemptRecord {
+        claim: run.claim_id(),
+        number: run.attempt,
+        state,
+        started_at: report.started_at,
+        finished_at: Some(report.finished_at),
+        error: Some(error),
+        place: run.place.take().unwrap_or_default(),
+    });
 }
 
 /// Updates what status and metrics say of the latest attempt.
-fn note_attempt(
-    schedule: &mut Schedule,
-    run: &LiveRun,
+fn note_in_status(
+    state: &mut State,
+    run: &Run,
     report: &Report,
-    end: Option<RunState>,
-    error: &Option<Arc<str>>,
+    verdict: &Verdict,
     cx: &mut Context,
 ) {
-    let state = &mut schedule.state;
+    state.last_started = Some(report.started_at);
+    if verdict.0.is_none() && !run.retrying {
+        return;
+    }
     let duration = (report.finished_at - report.started_at).max(Span::ZERO);
     (state.last_finished, state.last_duration) = (Some(report.finished_at), Some(duration));
     cx.counters.observe(Measure::Duration, duration);
-    match end {
-        Some(RunState::Succeeded) => {
+    match verdict {
+        (Some(RunState::Succeeded), _) => {
             (state.last_success, state.failures, state.last_error) = (state.last_finished, 0, None);
         }
-        Some(RunState::Cancelled) => {}
-        _ => (state.failures, state.last_error) = (state.failures.saturating_add(1), error.clone()),
+        (Some(RunState::Cancelled | RunState::Skipped), _) => {}
+        (_, error) => {
+            (state.failures, state.last_error) = (state.failures.saturating_add(1), error.clone());
+        }
     }
     if run.retrying {
         cx.counters.count_retry();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Outcome::*, *};
+    use crate::policy::fixture::{Case, failed, minutes};
+
+    #[test]
+    fn an_outcome_ends_its_run_or_leaves_it_pending() {
+        use {AttemptState as A, RunState as R};
+        // The run's state and attempt number, and the attempt's state.
+        for (options, outcome, expected) in [
+            ("", Succeeded(None), (R::Succeeded, 1, Some(A::Succeeded))),
+            ("retries=1", Skipped("nothing new".into()), (R::Skipped, 1, Some(A::Skipped))),
+            ("", failed(), (R::Failed, 1, Some(A::Failed))),
+            ("retries=1", failed(), (R::Pending, 1, Some(A::Failed))),
+            ("", NotStarted, (R::Pending, 0, None)),
+            ("", Released, (R::Pending, 0, Some(A::Released))),
+            ("recoveries=0", Released, (R::Cancelled, 1, Some(A::Released))),
+            ("", Lost("died"), (R::Pending, 1, Some(A::Lost))),
+            ("recoveries=0", Lost("died"), (R::Failed, 1, Some(A::Lost))),
+        ] {
+            let mut case = Case::new(&format!("every=1h {options}"));
+            case.at(60).fire().attempt(outcome.clone());
+            let run = &case.schedule.runs[0];
+            let attempts = Vec::from_iter(case.cx.attempts.drain(..).chain(run.own_attempt()));
+            let states = Vec::from_iter(attempts.iter().map(|attempt| attempt.state));
+            let expected = (expected.0, expected.1, Vec::from_iter(expected.2));
+            assert_eq!((run.state, run.attempt, states), expected, "{options} {outcome:?}");
+        }
+    }
+
+    #[test]
+    fn retries_back_off_up_to_a_cap() {
+        let mut case = Case::new("once=@0 retries=9 backoff=1m max_backoff=5m");
+        case.fire();
+        for (now, next) in [(0, 1), (1, 3), (3, 7), (7, 12), (12, 17)] {
+            case.at(now).attempt(failed());
+            assert_eq!(minutes(case.schedule.runs[0].ready_at), next);
+        }
+    }
+
+    #[test]
+    fn the_result_of_a_lost_claim_is_refused() {
+        let mut case = Case::new("once=@0");
+        let lost = case.fire().claim().unwrap();
+        recover(&mut case.schedule, |_| true, &mut case.cx);
+        let current = case.claim().unwrap();
+        assert_eq!([lost, current].map(|it| case.settle(it, Succeeded(None))), [false, true]);
     }
 }

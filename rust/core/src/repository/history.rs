@@ -1,169 +1,175 @@
-//! Finished runs, in a ring of rows per schedule.
-//!
-//! A row's key is its slot and then its schedule, so the runs of one burst lie side by side, and keeping
-//! history to its length takes no delete and no index.
+//! Keeps each schedule's [`History`], and deletes the runs that retention no longer keeps.
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use foldhash::HashMap;
+use strum::VariantArray;
 
-use super::Batch;
-use crate::error::{Error, Result};
-use crate::run::{Cause, Run, RunId, RunState, ScheduleId};
-use crate::schedule::{Ring, Schedule};
-use crate::store::{Param, Query, Row, Txn, Verb, Write};
+use super::codec::{self, Page};
+use super::find::Find;
+use super::{Batch, delete};
+use crate::error::Result;
+use crate::policy::retention;
+use crate::run::RunId;
+use crate::schedule::{Category, History, Kept, ScheduleId, State};
+use crate::store::{Lock, Param, Query, Txn, Verb, Write};
 use crate::time::Time;
 
-pub const DEFAULT_SIZE: u32 = 100;
-pub const LARGEST_SIZE: u32 = 1_000_000;
-const JOB_BITS: u32 = 40;
+pub(super) static INSERT: Write =
+    Write { verb: Verb::Upsert, table: "cron_history", keys: &["page"], columns: &["runs"] };
+pub(super) static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..INSERT };
 
-#[rustfmt::skip]
-static PUT: Write = Write {
-    verb: Verb::Upsert,
-    table: "cron_run",
-    keys: &["place"],
-    columns: &["seq", "state", "cause", "scheduled_at", "fired_at", "started_at", "finished_at", "attempt", "ticks", "error"],
-};
-static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
+/// The low bits of a page's key name its schedule and category.
+pub(super) const OWNER_BITS: u32 = 40;
+/// How many pages of one history a single save deletes. Expiry takes care of the rest.
+const PAGES_AT_ONCE: usize = 8;
 
-fn place(schedule: ScheduleId, slot: u32) -> i64 {
-    i64::from(slot) << JOB_BITS | schedule
+/// The page's number comes first, so that schedules which fire together write side by side.
+fn key(schedule: ScheduleId, category: Category, number: u64) -> i64 {
+    (number << OWNER_BITS) as i64 & i64::MAX | schedule << 2 | category as i64
 }
+
+pub(super) fn keys(schedule: ScheduleId, category: Category, numbers: Range<u64>) -> Vec<i64> {
+    numbers.map(|number| key(schedule, category, number)).collect()
+}
+
+pub(super) fn read_pages(
+    txn: &mut dyn Txn,
+    schedule: ScheduleId,
+    category: Category,
+    numbers: Range<u64>,
+) -> Result<Vec<Page>> {
+    Ok(read(txn, &keys(schedule, category, numbers))?.into_values().collect())
+}
+
+/// A page that is damaged is left out. Its runs can still be read by id, and in SQL.
+fn read(txn: &mut dyn Txn, keys: &[i64]) -> Result<HashMap<i64, Page>> {
+    let mut pages = HashMap::default();
+    if !keys.is_empty() {
+        let sql = "SELECT page, runs FROM cron_history WHERE page = ANY($1)";
+        txn.select(Query::new(sql, &[Param::Ints(keys)]), &mut |row| {
+            let page = row.bytes(1).ok().and_then(|bytes| codec::decode_page(bytes).ok());
+            pages.extend(Some(row.int(0)?).zip(page));
+            Ok(())
+        })?;
+    }
+    Ok(pages)
+}
+
+/// Names one history of a batch.
+type Which = (usize, Category);
 
 impl Batch<'_> {
-    pub(super) fn file_history(&mut self, size: Option<u32>) -> Result<()> {
-        let mut rows = Vec::with_capacity(self.cx.finished.len());
-        for run in std::mem::take(&mut self.cx.finished) {
-            let Some(position) = self.position(run.id.schedule) else { continue };
-            let schedule = &mut self.entries[position].schedule;
-            if schedule.name.is_none() {
+    fn state(&mut self, position: usize) -> &mut State {
+        &mut self.entries[position].schedule.state
+    }
+
+    fn histories(positions: &[usize]) -> impl Iterator<Item = Which> {
+        positions.iter().flat_map(|at| Category::VARIANTS.iter().map(|category| (*at, *category)))
+    }
+
+    /// Deletes the runs that these schedules have too many of, and pages out their newest.
+    pub(super) fn trim_by_count(&mut self, positions: &[usize]) -> Result<()> {
+        let (mut over, mut gone) = (Vec::from_iter(Batch::histories(positions)), Vec::new());
+        for _ in 0..PAGES_AT_ONCE {
+            over.retain(|(at, category)| retention::is_over_count(self.state(*at), *category));
+            self.load_oldest(&over)?;
+            for (position, category) in &over {
+                let state = self.state(*position);
+                while retention::is_over_count(state, *category)
+                    && let Some(kept) = state.forget_oldest(*category)
+                {
+                    gone.push(kept);
+                }
+            }
+        }
+        delete::kept_runs(self.txn, gone)?;
+        self.page_out(positions)
+    }
+
+    /// Deletes one page at most from each history with expired runs, of up to `limit` schedules.
+    pub(super) fn trim_expired(&mut self, limit: usize) -> Result<()> {
+        let now = self.cx.now;
+        let is_due = |expiry: Option<Time>| expiry.is_some_and(|at| at <= now);
+        let positions = self.load(Find::ToTrim { by: now, limit }, Lock::Skip)?;
+        let mut due = Vec::from_iter(Batch::histories(&positions));
+        due.retain(|(at, category)| is_due(retention::next_expiry(self.state(*at), *category)));
+        self.load_oldest(&due)?;
+
+        let mut ids = Vec::new();
+        for (position, category) in &due {
+            ids.extend(
+                self.state(*position).history[*category as usize].oldest.iter().map(|it| it.run),
+            );
+        }
+        let (finished, mut gone) = (finish_times(self.txn, &ids)?, Vec::new());
+        for (position, category) in due {
+            let state = self.state(position);
+            while let Some(oldest) = state.history[category as usize].oldest.front() {
+                let at = finished.get(&oldest.run).copied().unwrap_or(Time::MIN);
+                let count = state.history[category as usize].count();
+                if !is_due(retention::expiry(state, category, count, at)) {
+                    state.history[category as usize].oldest_finished = Some(at);
+                    break;
+                }
+                gone.extend(state.forget_oldest(category));
+            }
+        }
+        delete::kept_runs(self.txn, gone)
+    }
+
+    /// Makes sure that each of these histories has its oldest runs in `oldest`.
+    fn load_oldest(&mut self, histories: &[Which]) -> Result<()> {
+        let (mut wanted, mut keys) = (Vec::new(), Vec::new());
+        for (position, category) in histories.iter().copied() {
+            let id = self.entries[position].schedule.id.schedule().unwrap_or_default();
+            let history = &mut self.state(position).history[category as usize];
+            if !history.oldest.is_empty() {
                 continue;
             }
-            if let Some(size) = size.filter(|size| *size != schedule.state.ring.size) {
-                resize(self.txn, schedule, size)?;
+            if let Some(number) = history.pages.next() {
+                wanted.push((position, category));
+                keys.push(key(id, category, number));
+            } else {
+                let page = history.take_page();
+                history.oldest = page.into();
             }
-            rows.push((place(schedule.id, slot_for(schedule, &run)), run));
         }
-        // Where a small ring came full circle within this batch, the later row stands.
-        rows.reverse();
-        rows.sort_by_key(|(place, _)| *place);
-        rows.dedup_by_key(|(place, _)| *place);
-        put(self.txn, &rows)
+        let mut pages = read(self.txn, &keys)?;
+        for ((position, category), key) in wanted.into_iter().zip(&keys) {
+            let runs = pages.remove(key).map(|page| page.runs).unwrap_or_default();
+            self.state(position).history[category as usize].oldest = runs.into();
+        }
+        keys.sort_unstable();
+        self.txn.write(&DELETE, &Vec::from_iter(keys.into_iter().map(Param::from)))
+    }
+
+    fn page_out(&mut self, positions: &[usize]) -> Result<()> {
+        let (mut bytes, mut pages) = (Vec::new(), Vec::new());
+        for (position, category) in Batch::histories(positions) {
+            let id = self.entries[position].schedule.id.schedule().unwrap_or_default();
+            let history = &mut self.state(position).history[category as usize];
+            let full = history.newest.len() / History::PAGE * History::PAGE;
+            for runs in history.newest[..full].chunks(History::PAGE) {
+                let (start, highest_older) = (bytes.len(), history.highest_older);
+                codec::encode_page(&Page { runs: runs.into(), highest_older }, &mut bytes);
+                pages.push((key(id, category, history.pages.end), start..bytes.len()));
+                history.pages.end += 1;
+                history.highest_older = Kept::highest(runs).max(highest_older);
+            }
+            history.newest.drain(..full);
+        }
+        pages.sort_unstable_by_key(|(key, _)| *key);
+        let rows =
+            pages.into_iter().flat_map(|(key, span)| [key.into(), Param::Bytes(&bytes[span])]);
+        self.txn.write(&INSERT, &Vec::from_iter(rows))
     }
 }
 
-fn slot_for(schedule: &mut Schedule, run: &Run) -> u32 {
-    let (ring, skips) = (&mut schedule.state.ring, schedule.state.skips.as_mut());
-    let slot = ring.next;
-    match skips {
-        Some(skips) if skips.seq == run.id.seq => match skips.slot {
-            Some(own) => return own,
-            None => skips.slot = Some(slot),
-        },
-        Some(skips) if skips.slot == Some(slot) => skips.slot = None,
-        _ => {}
-    }
-    ring.next = (slot + 1) % ring.size;
-    ring.filled = ring.filled.max(slot + 1);
-    slot
-}
-
-fn resize(txn: &mut dyn Txn, schedule: &mut Schedule, size: u32) -> Result<()> {
-    let kept = newest(txn, schedule, 0..size as usize)?;
-    erase(txn, &[(schedule.id, schedule.state.ring.filled)])?;
-    schedule.state.ring = Ring { size, filled: 0, next: 0 };
-    if let Some(skips) = &mut schedule.state.skips {
-        skips.slot = None;
-    }
-    let rows: Vec<_> = kept
-        .into_iter()
-        .rev()
-        .map(|run| (place(schedule.id, slot_for(schedule, &run)), run))
-        .collect();
-    put(txn, &rows)
-}
-
-fn put(txn: &mut dyn Txn, rows: &[(i64, Run)]) -> Result<()> {
-    let values = rows.iter().flat_map(|(place, run)| {
-        [
-            (*place).into(),
-            run.id.seq.into(),
-            (run.state as i64).into(),
-            (run.cause as i64).into(),
-            run.scheduled_at.into(),
-            run.fired_at.into(),
-            run.started_at.into(),
-            run.finished_at.into(),
-            i64::from(run.attempt).into(),
-            (run.count as i64).into(),
-            Param::Text(run.error.as_deref()),
-        ]
-    });
-    txn.write(&PUT, &Vec::from_iter(values))
-}
-
-pub(super) fn erase(txn: &mut dyn Txn, schedules: &[(ScheduleId, u32)]) -> Result<()> {
-    let places = schedules
-        .iter()
-        .flat_map(|(schedule, filled)| (0..*filled).map(|slot| place(*schedule, slot).into()));
-    txn.write(&DELETE, &Vec::from_iter(places))
-}
-
-fn select(txn: &mut dyn Txn, clause: &str, params: &[Param<'_>]) -> Result<Vec<(i64, Run)>> {
-    let sql = format!("SELECT place, {} FROM cron_run WHERE {clause}", PUT.columns.join(", "));
-    txn.collect(Query::new(&sql, params), read)
-}
-
-fn read(row: &dyn Row) -> Result<(i64, Run)> {
-    let unknown =
-        || Error::Unusable("the store is damaged: a run has an unknown state or cause".into());
-    let place = row.int(0)?;
-    let run = Run {
-        id: RunId { schedule: place & ((1 << JOB_BITS) - 1), seq: row.int(1)? },
-        state: RunState::from_repr(row.int(2)? as usize).ok_or_else(unknown)?,
-        cause: Cause::from_repr(row.int(3)? as usize).ok_or_else(unknown)?,
-        scheduled_at: Time(row.int(4)?),
-        fired_at: Time(row.int(5)?),
-        started_at: row.time(6)?,
-        finished_at: row.time(7)?,
-        attempt: row.int(8)? as u32,
-        count: row.int(9)? as u64,
-        error: row.maybe_text(10)?.map(Arc::from),
-    };
-    Ok((place, run))
-}
-
-/// A schedule's finished runs by age, where 0 is the last to have finished.
-pub fn newest(txn: &mut dyn Txn, schedule: &Schedule, ages: Range<usize>) -> Result<Vec<Run>> {
-    let ring = schedule.state.ring;
-    let ages = ages.start..ages.end.min(ring.filled as usize);
-    let places: Vec<i64> = ages
-        .map(|age| place(schedule.id, (ring.next + ring.size - 1 - age as u32) % ring.size))
-        .collect();
-    if places.is_empty() {
-        return Ok(Vec::new());
-    }
-    let mut rows: HashMap<_, _> =
-        select(txn, "place = ANY($1)", &[Param::Ints(&places)])?.into_iter().collect();
-    Ok(places.iter().filter_map(|place| rows.remove(place)).collect())
-}
-
-/// The newest runs of all schedules that ended in `state`, which is not success.
-pub fn unsuccessful(txn: &mut dyn Txn, state: RunState, limit: usize) -> Result<Vec<Run>> {
-    let clause = "state <> 0 AND state = $1 ORDER BY fired_at DESC LIMIT $2";
-    let rows = select(txn, clause, &[(state as i64).into(), limit.into()])?;
-    Ok(rows.into_iter().map(|(_, run)| run).collect())
-}
-
-/// Copies every row to another store.
-pub fn copy(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
-    let mut after = -1;
-    loop {
-        let rows = select(from, "place > $1 ORDER BY place LIMIT 10000", &[after.into()])?;
-        let Some((last, _)) = rows.last() else { return Ok(()) };
-        after = *last;
-        put(to, &rows)?;
-    }
+fn finish_times(txn: &mut dyn Txn, ids: &[RunId]) -> Result<HashMap<RunId, Time>> {
+    let sql = "SELECT id, finished_at FROM cron_run WHERE id = ANY($1)";
+    let rows = txn.collect(Query::new(sql, &[Param::Ints(ids)]), |row| {
+        Ok((row.int(0)?, row.time(1).ok().flatten().unwrap_or(Time::MIN)))
+    })?;
+    Ok(rows.into_iter().collect())
 }

@@ -1,7 +1,8 @@
 //! All that an engine needs to know in order to sleep, from one query.
 
 use super::routes::{Route, executor_from};
-use super::workers::parse_info;
+use super::unreadable::{UnreadableRows, except};
+use super::workers;
 use crate::error::Result;
 use crate::store::{Query, Txn};
 use crate::time::Time;
@@ -15,6 +16,10 @@ pub struct NextWork {
     pub routes: Vec<Served>,
     /// Longest waiting first.
     pub queues: Vec<Queue>,
+    /// When a finished run is next to be deleted.
+    pub expiry: Option<Time>,
+    /// The query, and the unreadable rows that it leaves out.
+    sql: Option<(String, UnreadableRows)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -24,78 +29,106 @@ pub struct Served {
     pub due: Option<Time>,
 }
 
-/// The pending runs of one route and group.
+/// The pending runs of one route and group: either those of schedules, or one-offs.
 #[derive(Debug, Clone)]
 pub struct Queue {
     pub route: Route,
     pub executor: Executor,
     pub group: String,
+    pub is_of_one_offs: bool,
     pub ready: Time,
     pub running_in_group: i64,
 }
 
-/// The recursion hops from group to group along the index, without reading the rows between.
-const SQL: &str = "
-    WITH RECURSIVE queue (route, on_loop, grp) AS (
-        SELECT route, on_loop,
-               (SELECT grp FROM cron_job j WHERE j.route = r.route AND ready IS NOT NULL ORDER BY grp LIMIT 1)
-        FROM cron_route r WHERE worker = $1 AND left_at IS NULL
-      UNION ALL
-        SELECT route, on_loop,
-               (SELECT grp FROM cron_job j WHERE j.route = q.route AND j.grp > q.grp AND ready IS NOT NULL
-                ORDER BY grp LIMIT 1)
-        FROM queue q WHERE grp IS NOT NULL
+/// What each row of the query is, in its sixth column.
+const WORKER: i64 = 0;
+const ROUTE: i64 = 1;
+const SCHEDULES: i64 = 2;
+const ONE_OFFS: i64 = 3;
+const EXPIRY: i64 = 4;
+
+/// A table that finds the queues, and a query for their rows. The recursion hops from group to
+/// group along the index, without reading the rows between.
+fn queues(table: &str, kind: i64, routes: &str, readable: &str) -> (String, String) {
+    let waiting =
+        format!("FROM {table} j WHERE j.route = q.route AND ready IS NOT NULL {readable}");
+    let with = format!(
+        "queue{kind} (route, on_loop, grp) AS (
+            SELECT route, on_loop, (SELECT grp {waiting} ORDER BY grp LIMIT 1) FROM served q {routes}
+          UNION ALL
+            SELECT route, on_loop, (SELECT grp {waiting} AND j.grp > q.grp ORDER BY grp LIMIT 1)
+            FROM queue{kind} q WHERE grp IS NOT NULL)"
+    );
+    let select = format!(
+        "SELECT route, (SELECT ready {waiting} AND j.grp = q.grp ORDER BY ready LIMIT 1), on_loop,
+                (SELECT count(*) FROM cron_run r WHERE r.grp = q.grp AND ready IS NULL), grp, {kind}, NULL
+         FROM queue{kind} q WHERE grp IS NOT NULL"
+    );
+    (with, select)
+}
+
+fn query(unreadable: &UnreadableRows) -> String {
+    let readable = except(&unreadable.schedules());
+    let (with_schedules, schedules) = queues("cron_schedule", SCHEDULES, "", &readable);
+    let (with_one_offs, one_offs) =
+        queues("cron_run", ONE_OFFS, "WHERE route & 1 = 1", &except(&unreadable.runs()));
+    let worker = workers::COLUMNS;
+    format!(
+        "WITH RECURSIVE served AS (SELECT route, on_loop FROM cron_route WHERE worker = $1 AND left_at IS NULL),
+         {with_schedules}, {with_one_offs}
+         SELECT {worker}, CAST({WORKER} AS bigint), cron_now() FROM cron_worker
+         UNION ALL
+         SELECT route, (SELECT due FROM cron_schedule j WHERE j.route = q.route AND due IS NOT NULL {readable}
+                        ORDER BY due LIMIT 1), on_loop, NULL, NULL, {ROUTE}, NULL
+         FROM served q
+         UNION ALL {schedules}
+         UNION ALL {one_offs}
+         UNION ALL
+         SELECT NULL, (SELECT expires FROM cron_run WHERE expires IS NOT NULL ORDER BY expires LIMIT 1),
+                (SELECT trim_at FROM cron_schedule WHERE trim_at IS NOT NULL {readable} ORDER BY trim_at LIMIT 1),
+                NULL, NULL, {EXPIRY}, NULL"
     )
-    SELECT CAST(0 AS bigint), route, on_loop,
-           (SELECT ready FROM cron_job j WHERE j.route = q.route AND j.grp = q.grp AND ready IS NOT NULL
-            ORDER BY ready LIMIT 1),
-           (SELECT CAST(sum(slots) AS bigint) FROM cron_job j WHERE j.grp = q.grp AND slots IS NOT NULL),
-           grp
-    FROM queue q WHERE grp IS NOT NULL
-    UNION ALL
-    SELECT 1, route, on_loop,
-           (SELECT due FROM cron_job j WHERE j.route = r.route AND due IS NOT NULL ORDER BY due LIMIT 1), NULL, NULL
-    FROM cron_route r WHERE worker = $1 AND left_at IS NULL
-    UNION ALL
-    SELECT 2, id, mail, lease_until, cron_now(), about FROM cron_worker";
+}
 
 impl NextWork {
     pub fn worker(&self, id: WorkerId) -> Option<&Worker> {
         self.workers.iter().find(|worker| worker.id == id)
     }
 
-    /// A worker's description never changes, so those in `self` are not parsed again.
-    pub fn refresh(&mut self, txn: &mut dyn Txn, worker: WorkerId) -> Result<()> {
+    pub fn refresh(
+        &mut self,
+        txn: &mut dyn Txn,
+        worker: WorkerId,
+        unreadable: &UnreadableRows,
+    ) -> Result<()> {
+        let known = self.sql.take().filter(|(_, left_out)| left_out == unreadable);
+        let sql = known.unwrap_or_else(|| (query(unreadable), unreadable.clone()));
         let mut new = NextWork::default();
-        txn.select(Query::new(SQL, &[worker.into()]), &mut |row| {
-            let (id, detail, at) = (row.int(1)?, row.int(2)?, row.time(3)?);
-            let (route, executor) = (Route(id), executor_from(detail));
-            match (row.int(0)?, at) {
-                (0, Some(ready)) => {
-                    new.queues.push(Queue {
-                        route,
-                        executor,
-                        group: row.text(5)?.into(),
-                        ready,
-                        running_in_group: row.int(4)?,
-                    });
+        txn.select(Query::new(&sql.0, &[worker.into()]), &mut |row| {
+            match row.int(5)? {
+                WORKER => {
+                    new.workers.push(workers::read(row, &self.workers)?);
+                    new.store_time = Time(row.int(6)?);
                 }
-                (1, due) => new.routes.push(Served { route, executor, due }),
-                (2, Some(lease_until)) => {
-                    let info = match self.workers.iter().find(|known| known.id == id) {
-                        Some(known) => known.info.clone(),
-                        None => parse_info(row.text(5)?)?.into(),
-                    };
-                    new.workers.push(Worker { id, lease_until, cancellations: detail, info });
-                    new.store_time = Time(row.int(4)?);
+                EXPIRY => new.expiry = row.time(1)?.into_iter().chain(row.time(2)?).min(),
+                ROUTE => {
+                    let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));
+                    new.routes.push(Served { route, executor, due: row.time(1)? });
                 }
-                _ => {}
+                kind => new.queues.push(Queue {
+                    route: Route(row.int(0)?),
+                    executor: executor_from(row.int(2)?),
+                    group: row.text(4)?.into(),
+                    is_of_one_offs: kind == ONE_OFFS,
+                    ready: Time(row.int(1)?),
+                    running_in_group: row.int(3)?,
+                }),
             }
             Ok(())
         })?;
         new.routes.sort_by_key(|served| served.due.unwrap_or(Time::MAX));
         new.queues.sort_by_key(|queue| queue.ready);
-        *self = new;
+        *self = NextWork { sql: Some(sql), ..new };
         Ok(())
     }
 }

@@ -55,13 +55,13 @@ struct Service {
     left_at: Option<Time>,
 }
 
-static PUT_SERVICE: Write = Write {
+pub(super) static PUT: Write = Write {
     verb: Verb::Upsert,
     table: "cron_route",
     keys: &["worker", "route"],
     columns: &["on_loop", "left_at"],
 };
-static DELETE_SERVICE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT_SERVICE };
+static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
 
 type Services = BTreeMap<(Route, WorkerId), Service>;
 
@@ -160,18 +160,13 @@ impl Routes {
         });
     }
 
-    /// Takes over another store's record of who left what, and when.
-    pub fn adopt(&mut self, other: &Routes) {
-        self.services.extend(&other.services);
-    }
-
     /// Call it after the schedules are saved, since it drops the routes that they have emptied.
     pub fn save(mut self, txn: &mut dyn Txn) -> Result<()> {
         for (old, _) in
             std::mem::take(&mut self.moves).into_keys().filter(|(old, _)| !old.is_of_handler())
         {
             if txn
-                .number("SELECT id FROM cron_job WHERE route = $1 LIMIT 1", &[old.into()])?
+                .number("SELECT id FROM cron_schedule WHERE route = $1 LIMIT 1", &[old.into()])?
                 .is_none()
             {
                 self.services.retain(|(route, _), _| *route != old);
@@ -179,7 +174,7 @@ impl Routes {
         }
         let gone = self.stored.keys().filter(|key| !self.services.contains_key(key));
         txn.write(
-            &DELETE_SERVICE,
+            &DELETE,
             &Vec::from_iter(gone.flat_map(|(route, worker)| [(*worker).into(), (*route).into()])),
         )?;
         let changed =
@@ -192,6 +187,6 @@ impl Routes {
                 service.left_at.into(),
             ]
         });
-        txn.write(&PUT_SERVICE, &Vec::from_iter(values))
+        txn.write(&PUT, &Vec::from_iter(values))
     }
 }

@@ -4,24 +4,25 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::{Batch, Carried};
+use super::unreadable::UnreadableRows;
+use super::{Batch, Cache, upgrade, workers};
 use crate::clock::Clock;
 use crate::definition::Definitions;
 use crate::error::Result;
 use crate::policy::{Context, Log};
-use crate::store::{Access, Address, Role, Store};
+use crate::store::{Access, Address, FORMAT, Role, Store};
 
 pub struct Session {
     pub store: Box<dyn Store>,
     pub clock: Arc<Clock>,
     pub definitions: Definitions,
+    pub unreadable: UnreadableRows,
     /// What committed transactions had to say, until it is taken.
     pub logs: Vec<Log>,
     pub rng: Rng,
-    /// How many rows of history the schedules that it creates keep.
-    pub history: u32,
+    is_upgraded: bool,
     /// What the last write left running, and the store's epoch then.
-    carried: (Option<u64>, Carried),
+    cache: (Option<u64>, Cache),
 }
 
 impl Session {
@@ -31,46 +32,55 @@ impl Session {
     }
 
     pub fn new(store: Box<dyn Store>, clock: Arc<Clock>, rng: Rng) -> Session {
-        Session {
-            store,
-            clock,
-            definitions: Definitions::default(),
-            logs: Vec::new(),
-            rng,
-            history: super::history::DEFAULT_SIZE,
-            carried: Default::default(),
-        }
+        let (definitions, unreadable, logs, cache) = Default::default();
+        Session { store, clock, definitions, unreadable, logs, rng, is_upgraded: false, cache }
     }
 
-    /// Runs `work` in one transaction. `now` is read once the store has let it in.
+    /// Runs `work` in one transaction. `now` is read once the store has let it in. The first
+    /// transaction upgrades a store of an older format.
     pub fn with<T>(
         &mut self,
         access: Access,
         work: impl FnOnce(&mut Batch<'_>) -> Result<T>,
     ) -> Result<T> {
-        if access == Access::Write {
-            self.carried = Default::default();
+        if !self.is_upgraded {
+            if self.store.format()? < FORMAT {
+                let is_server = self.store.is_remote();
+                self.transact(Access::Upgrade, |batch| upgrade::run(batch, is_server))?;
+            }
+            self.is_upgraded = true;
         }
-        let Session { store, clock, definitions, rng, history, .. } = self;
+        self.transact(access, work)
+    }
+
+    fn transact<T>(
+        &mut self,
+        access: Access,
+        work: impl FnOnce(&mut Batch<'_>) -> Result<T>,
+    ) -> Result<T> {
+        if access != Access::Read {
+            self.cache = Default::default();
+        }
+        let Session { store, clock, definitions, unreadable, rng, .. } = self;
         let (value, logs) = store.with(access, |txn| {
             let mut batch =
-                Batch::new(txn, definitions, *history, Context::new(clock.now(), rng.fork()));
+                Batch::new(txn, definitions, unreadable, Context::new(clock.now(), rng.fork()));
             Ok((work(&mut batch)?, batch.cx.logs))
         })?;
         self.logs.extend(logs);
         Ok(value)
     }
 
-    /// A write that remembers the schedules it leaves running. While nobody else writes, the next one
-    /// need not read them again to record their results.
+    /// A write that remembers the schedules it leaves running. While nobody else writes, the next
+    /// one need not read them again to record their results.
     pub fn caching<T>(&mut self, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
-        let (was, carried) = std::mem::take(&mut self.carried);
-        let (value, carried) = self.with(Access::Write, |batch| {
+        let (was, cache) = std::mem::take(&mut self.cache);
+        let (value, cache) = self.with(Access::Write, |batch| {
             let epoch = batch.txn.epoch();
-            batch.carried = epoch.map(|_| if epoch == was { carried } else { Carried::default() });
-            Ok((work(batch)?, (epoch, batch.carried.take().unwrap_or_default())))
+            batch.cache = epoch.map(|_| if epoch == was { cache } else { Cache::default() });
+            Ok((work(batch)?, (epoch, batch.cache.take().unwrap_or_default())))
         })?;
-        self.carried = carried;
+        self.cache = cache;
         Ok(value)
     }
 
@@ -83,7 +93,7 @@ impl Session {
         let (clock, remote) = (self.clock.clone(), self.store.is_remote());
         self.with(access, |batch| {
             if remote {
-                clock.align(clock.wall(), super::workers::store_time(batch.txn)?);
+                clock.align(clock.wall(), workers::store_time(batch.txn)?);
                 batch.cx.now = clock.now();
             }
             work(batch)

@@ -1,21 +1,21 @@
 //! Figures about the whole store.
 
-use super::find::{FAILING, PAUSED};
+use super::find::{FAILING, PAUSED, REMOVED};
 use super::routes::Route;
+use super::runs::{PENDING, RUNNING};
 use crate::counters::Counters;
 use crate::error::Result;
 use crate::store::{Query, Txn, Verb, Write};
-use crate::time::Time;
 
 /// Writers spread over this many sets of rows, so that they seldom wait for one another.
 pub const SHARDS: i64 = 8;
 
-static ADD: Write = Write {
+pub(super) static ADD: Write = Write {
     verb: Verb::InsertOr(
         "value = CASE WHEN kept.key <> 0 THEN kept.value + excluded.value \
          WHEN kept.value > excluded.value THEN kept.value ELSE excluded.value END",
     ),
-    table: "cron_tally",
+    table: "cron_counter",
     keys: &["shard", "key"],
     columns: &["value"],
 };
@@ -27,8 +27,12 @@ pub fn add(txn: &mut dyn Txn, counters: &Counters, shard: i64) -> Result<()> {
 }
 
 pub fn counters(txn: &mut dyn Txn) -> Result<Counters> {
+    read(txn, ADD.table)
+}
+
+pub(super) fn read(txn: &mut dyn Txn, table: &str) -> Result<Counters> {
     let mut counters = Counters::default();
-    txn.select(Query::new("SELECT key, value FROM cron_tally", &[]), &mut |row| {
+    txn.select(Query::new(&format!("SELECT key, value FROM {table}"), &[]), &mut |row| {
         counters.add(row.int(0)? as usize, row.int(1)?);
         Ok(())
     })?;
@@ -36,7 +40,7 @@ pub fn counters(txn: &mut dyn Txn) -> Result<Counters> {
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Counts {
+pub struct Totals {
     pub schedules: i64,
     pub paused: i64,
     pub failing: i64,
@@ -44,16 +48,16 @@ pub struct Counts {
     pub pending: i64,
 }
 
-pub fn counts(txn: &mut dyn Txn) -> Result<Counts> {
+pub fn totals(txn: &mut dyn Txn) -> Result<Totals> {
     // Most rows are at rest, and the filter passes over those cheaply.
     let sql = format!(
-        "SELECT (SELECT count(*) FROM cron_job) - count(*) FILTER (WHERE name IS NULL),
+        "SELECT (SELECT count(*) FROM cron_schedule) - count(*) FILTER (WHERE flags & {REMOVED} <> 0),
                 count(*) FILTER (WHERE flags & {PAUSED} <> 0), count(*) FILTER (WHERE flags & {FAILING} <> 0),
-                CAST(sum(running) AS bigint), CAST(sum(pending) AS bigint)
-         FROM cron_job WHERE running + pending + flags > 0"
+                (SELECT count(*) FROM cron_run WHERE {RUNNING}), (SELECT count(*) FROM cron_run WHERE {PENDING})
+         FROM cron_schedule WHERE flags > 0"
     );
     let rows = txn.collect(Query::new(&sql, &[]), |row| {
-        Ok(Counts {
+        Ok(Totals {
             schedules: row.int(0)?,
             paused: row.int(1)?,
             failing: row.int(2)?,
@@ -64,27 +68,21 @@ pub fn counts(txn: &mut dyn Txn) -> Result<Counts> {
     Ok(rows.first().copied().unwrap_or_default())
 }
 
-/// How many schedules on `route` were due by `by`, or with `None`, how many it has at all.
-pub fn on_route(txn: &mut dyn Txn, route: Route, by: Option<Time>) -> Result<i64> {
-    let count = match by {
-        Some(by) => txn.number(
-            "SELECT count(*) FROM cron_job WHERE route = $1 AND due <= $2",
-            &[route.into(), by.into()],
-        ),
-        None => txn.number("SELECT count(*) FROM cron_job WHERE route = $1", &[route.into()]),
-    };
-    Ok(count?.unwrap_or(0))
+/// How many schedules are on `route`.
+pub fn on_route(txn: &mut dyn Txn, route: Route) -> Result<i64> {
+    Ok(txn
+        .number("SELECT count(*) FROM cron_schedule WHERE route = $1", &[route.into()])?
+        .unwrap_or(0))
 }
 
 /// Each group that a schedule names, with a route on which it does.
 pub fn groups(txn: &mut dyn Txn) -> Result<Vec<(String, Route)>> {
-    let sql = "SELECT DISTINCT grp, route FROM cron_job WHERE grp <> ''";
+    let sql = "SELECT DISTINCT grp, route FROM cron_schedule WHERE grp <> ''";
     txn.collect(Query::new(sql, &[]), |row| Ok((row.text(0)?.into(), Route(row.int(1)?))))
 }
 
-/// How many slots of `group` are taken, over all processes.
-pub fn slots_taken(txn: &mut dyn Txn, group: &str) -> Result<i64> {
-    let sql =
-        "SELECT CAST(sum(slots) AS bigint) FROM cron_job WHERE grp = $1 AND slots IS NOT NULL";
+/// How many runs of `group` are running, over all processes.
+pub fn running_in_group(txn: &mut dyn Txn, group: &str) -> Result<i64> {
+    let sql = "SELECT count(*) FROM cron_run WHERE grp = $1 AND ready IS NULL";
     Ok(txn.number(sql, &[group.into()])?.unwrap_or(0))
 }

@@ -1,7 +1,8 @@
 //! The table of workers and their leases.
 
-use crate::error::{Error, Result};
-use crate::store::{Lock, Query, Txn, Verb, Write};
+use super::unreadable::Unreadable;
+use crate::error::Result;
+use crate::store::{Lock, Param, Query, Row, Txn, Verb, Write};
 use crate::time::{Span, Time};
 use crate::worker::{Worker, WorkerId, WorkerInfo};
 
@@ -9,25 +10,34 @@ static PUT: Write = Write {
     verb: Verb::Upsert,
     table: "cron_worker",
     keys: &["id"],
-    columns: &["lease_until", "mail", "about"],
+    columns: &["lease_until", "lease", "cancellations", "info"],
 };
 static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
+static SET_UNREADABLE: Write = Write { verb: Verb::Update, columns: &["unreadable"], ..PUT };
 
-pub(super) fn parse_info(json: &str) -> Result<WorkerInfo> {
-    serde_json::from_str(json).map_err(|error| {
-        Error::Unusable(format!("the store is damaged: a process's row cannot be read: {error}"))
-    })
+pub(super) const COLUMNS: &str = "id, lease_until, lease, cancellations, info";
+
+/// Reads `COLUMNS`. A worker's info never changes, so that of a `known` one is not parsed again.
+pub(super) fn read(row: &dyn Row, known: &[Worker]) -> Result<Worker> {
+    let id = row.int(0)?;
+    let parse = || serde_json::from_str::<WorkerInfo>(row.text(4).unwrap_or_default());
+    let (info, damage) = match known.iter().find(|worker| worker.id == id) {
+        Some(known) => (known.info.clone(), known.damage.clone()),
+        None => match parse() {
+            Ok(info) => (info.into(), None),
+            Err(error) => (Default::default(), Some(error.to_string().into())),
+        },
+    };
+    // With its numbers damaged too, its lease counts as over.
+    let number = |column| row.int(column).unwrap_or_default();
+    let (lease_until, lease, cancellations) = (Time(number(1)), Span(number(2)), number(3));
+    Ok(Worker { id, lease_until, lease, cancellations, info, damage })
 }
 
 /// Every registered worker. Their leases may have run out.
 pub fn all(txn: &mut dyn Txn) -> Result<Vec<Worker>> {
-    txn.collect(Query::new("SELECT id, lease_until, mail, about FROM cron_worker", &[]), |row| {
-        Ok(Worker {
-            id: row.int(0)?,
-            lease_until: Time(row.int(1)?),
-            cancellations: row.int(2)?,
-            info: parse_info(row.text(3)?)?.into(),
-        })
+    txn.collect(Query::new(&format!("SELECT {COLUMNS} FROM cron_worker"), &[]), |row| {
+        read(row, &[])
     })
 }
 
@@ -36,10 +46,20 @@ pub fn store_time(txn: &mut dyn Txn) -> Result<Time> {
     Ok(Time(txn.number("SELECT cron_now()", &[])?.unwrap_or_default()))
 }
 
-pub fn register(txn: &mut dyn Txn, id: WorkerId, info: &WorkerInfo) -> Result<()> {
-    let lease_until = store_time(txn)? + info.lease;
+pub fn register(txn: &mut dyn Txn, id: WorkerId, info: &WorkerInfo, lease: Span) -> Result<()> {
+    let until = store_time(txn)? + lease;
+    put(txn, id, info, lease, until)
+}
+
+pub(super) fn put(
+    txn: &mut dyn Txn,
+    id: WorkerId,
+    info: &WorkerInfo,
+    lease: Span,
+    until: Time,
+) -> Result<()> {
     let info = serde_json::to_string(info).expect("it is plain data");
-    txn.write(&PUT, &[id.into(), lease_until.into(), 0_i64.into(), info.as_str().into()])
+    txn.write(&PUT, &[id.into(), until.into(), lease.0.into(), 0_i64.into(), info.as_str().into()])
 }
 
 pub fn evict(txn: &mut dyn Txn, id: WorkerId) -> Result<()> {
@@ -56,12 +76,25 @@ pub fn renew(txn: &mut dyn Txn, id: WorkerId, lease: Span) -> Result<bool> {
 pub fn lease_until(txn: &mut dyn Txn, id: WorkerId, lock: Lock) -> Result<Option<Time>> {
     let params = [id.into()];
     let query = Query::new("SELECT lease_until FROM cron_worker WHERE id = $1", &params);
-    Ok(txn.collect(query.locking(lock), |row| row.time(0))?.pop().flatten())
+    Ok(txn.collect(query.locking(lock), |row| Ok(Time(row.int(0).unwrap_or_default())))?.pop())
 }
 
 /// Tells a worker that one of its runs has been cancelled.
 pub fn note_cancellation(txn: &mut dyn Txn, id: WorkerId) -> Result<()> {
     txn.announce();
-    txn.number("UPDATE cron_worker SET mail = mail + 1 WHERE id = $1 RETURNING id", &[id.into()])
-        .map(drop)
+    let sql = "UPDATE cron_worker SET cancellations = cancellations + 1 WHERE id = $1";
+    txn.number(sql, &[id.into()]).map(drop)
+}
+
+/// Says which rows a worker cannot read, for `health` in any process to report.
+pub fn report_unreadable(txn: &mut dyn Txn, id: WorkerId, rows: &[&Unreadable]) -> Result<()> {
+    let json = (!rows.is_empty()).then(|| serde_json::to_string(rows).expect("it is plain data"));
+    txn.write(&SET_UNREADABLE, &[id.into(), Param::Text(json.as_deref())])
+}
+
+pub fn reported_unreadable(txn: &mut dyn Txn) -> Result<Vec<(WorkerId, Vec<Unreadable>)>> {
+    let sql = "SELECT id, unreadable FROM cron_worker WHERE unreadable IS NOT NULL";
+    txn.collect(Query::new(sql, &[]), |row| {
+        Ok((row.int(0)?, serde_json::from_str(row.text(1).unwrap_or_default()).unwrap_or_default()))
+    })
 }

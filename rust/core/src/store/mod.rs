@@ -14,13 +14,17 @@ pub use self::address::{Address, Role};
 use crate::error::Result;
 use crate::time::Time;
 
-/// The newest layout that this version can read. Migrations are numbered up to it.
-pub const FORMAT: i64 = 1;
+/// The layout that this version reads and writes. `repository::upgrade` converts older ones.
+pub const FORMAT: i64 = 2;
 
 pub type Duty = Arc<dyn Fn() + Send + Sync>;
 
 pub trait Store: Send {
+    /// Opens the store, creating it if it may, and returns its format.
+    fn format(&mut self) -> Result<i64>;
+
     /// Runs `work` once, in one transaction. The store is opened, or reopened, as needed.
+    /// Unless it is an upgrade, it fails without writing if the store has another format.
     fn transact(
         &mut self,
         access: Access,
@@ -65,6 +69,23 @@ pub enum Access {
     /// A single statement, which saves a server two round trips.
     ReadOnce,
     WriteOnce,
+    /// A write that excludes other upgrades, on a store of any format.
+    Upgrade,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Sequence {
+    Schedules,
+    Runs,
+}
+
+impl Sequence {
+    fn name(self) -> &'static str {
+        match self {
+            Sequence::Schedules => "last_schedule",
+            Sequence::Runs => "last_run",
+        }
+    }
 }
 
 pub trait Txn {
@@ -77,11 +98,30 @@ pub trait Txn {
     /// `values` holds the rows end to end, each with its keys first.
     fn write(&mut self, write: &'static Write, values: &[Param<'_>]) -> Result<()>;
 
-    /// Job ids that have never been used.
-    fn new_ids(&mut self, count: usize) -> Result<Vec<i64>>;
+    /// Runs one statement with each set of parameters, in a single round trip.
+    fn select_each(
+        &mut self,
+        sql: &str,
+        params: &[&[Param<'_>]],
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()>;
 
-    /// Marks the job ids up to `last` as used, and returns the last one that now is.
-    fn use_ids_up_to(&mut self, last: i64) -> Result<i64>;
+    /// Ids that have never been used, in rising order.
+    fn new_ids(&mut self, sequence: Sequence, count: usize) -> Result<Vec<i64>>;
+
+    /// No id above this has been used.
+    fn last_id(&mut self, sequence: Sequence) -> Result<i64>;
+
+    fn use_ids_up_to(&mut self, sequence: Sequence, last: i64) -> Result<()>;
+
+    /// For an upgrade: the store's format now that it is locked.
+    fn format(&mut self) -> Result<i64>;
+
+    /// For an upgrade: runs statements that have no parameters.
+    fn script(&mut self, sql: &str) -> Result<()>;
+
+    /// For an upgrade: creates the tables of the present format, and marks the store with it.
+    fn create_tables(&mut self) -> Result<()>;
 
     /// Takes a named lock until the transaction ends. Without `wait`, it may say no.
     fn lock(&mut self, name: &str, wait: bool) -> Result<bool>;
@@ -149,6 +189,12 @@ pub enum Param<'a> {
     /// A list is a query's only parameter.
     Ints(&'a [i64]),
     Texts(&'a [&'a str]),
+}
+
+impl Param<'_> {
+    pub fn is_null(&self) -> bool {
+        matches!(self, Param::Int(None) | Param::Text(None))
+    }
 }
 
 impl From<i64> for Param<'_> {
@@ -223,7 +269,7 @@ impl Write {
         self.keys.len() + self.columns.len()
     }
 
-    fn names(&self) -> impl Iterator<Item = &'static str> {
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.keys.iter().chain(self.columns).copied()
     }
 
@@ -267,6 +313,11 @@ impl Write {
     }
 }
 
-fn too_new(found: i64) -> String {
-    format!("it has format {found}, newer than this zenzip's {FORMAT}; upgrade zenzip")
+fn wrong_format(found: i64) -> String {
+    match found {
+        ..FORMAT => {
+            format!("it was replaced by a store of format {found}; start again to upgrade it")
+        }
+        _ => format!("it has format {found}, newer than this zenzip's {FORMAT}; upgrade zenzip"),
+    }
 }

@@ -21,6 +21,8 @@ pub enum Rule {
     /// One interval after the previous tick was settled.
     AfterFinish(Span),
     Once(Time),
+    /// It never fires by itself.
+    Manual,
 }
 
 /// A rule, and the zone that it is read and shown in.
@@ -36,7 +38,7 @@ impl Timing {
         match &self.rule {
             Rule::Cron(cron) => cron.next(tick, self.zone),
             Rule::Every(interval) => Some(tick + *interval).filter(|next| *next <= Time::MAX),
-            Rule::AfterFinish(_) | Rule::Once(_) => None,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => None,
         }
     }
 
@@ -46,7 +48,7 @@ impl Timing {
             _ if until <= tick => 0,
             Rule::Cron(cron) => cron.count(tick, until, self.zone),
             Rule::Every(interval) => ((until - tick).0 / interval.0) as u64,
-            Rule::AfterFinish(_) | Rule::Once(_) => 0,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => 0,
         }
     }
 
@@ -64,7 +66,7 @@ impl Timing {
                     .and_then(|from| self.after(from))
                     .unwrap_or(first)
             }
-            Rule::AfterFinish(_) | Rule::Once(_) => first,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => first,
         };
         let mut ticks: Vec<Time> = self.ticks_from(from).take_while(|at| *at <= until).collect();
         ticks.drain(..ticks.len().saturating_sub(wanted));
@@ -80,7 +82,7 @@ impl Timing {
     pub fn period(&self, tick: Time) -> Option<Span> {
         match &self.rule {
             Rule::Every(interval) | Rule::AfterFinish(interval) => Some(*interval),
-            Rule::Once(_) => None,
+            Rule::Once(_) | Rule::Manual => None,
             Rule::Cron(cron) => {
                 let ahead = self.after(tick)? - tick;
                 let first = cron.next(tick - ahead, self.zone).filter(|first| *first < tick);
@@ -100,6 +102,7 @@ impl Timing {
                 a == b
             }
             (Rule::Once(a), Rule::Once(b)) => a == b,
+            (Rule::Manual, Rule::Manual) => true,
             _ => false,
         }
     }
@@ -117,6 +120,7 @@ impl Timing {
             Rule::Cron(cron) => cron.describe(),
             Rule::Every(interval) => format!("Every {interval}"),
             Rule::AfterFinish(interval) => format!("{interval} after each run ends"),
+            Rule::Manual => "Only when asked".into(),
             Rule::Once(at) => {
                 let civil = Time::from_seconds(self.zone.civil(at.seconds())).to_string();
                 format!("Once, on {}", civil.replace('T', " at ").trim_end_matches('Z'))
@@ -132,6 +136,7 @@ impl fmt::Display for Rule {
             Rule::Every(interval) => write!(f, "every {interval}"),
             Rule::AfterFinish(interval) => write!(f, "every {interval} from finish"),
             Rule::Once(at) => write!(f, "once {at}"),
+            Rule::Manual => f.write_str("@manual"),
         }
     }
 }
@@ -139,6 +144,9 @@ impl fmt::Display for Rule {
 impl Rule {
     /// Reads what `Display` wrote.
     pub fn parse(text: &str) -> Checked<Rule> {
+        if text == "@manual" {
+            return Ok(Rule::Manual);
+        }
         if let Some(at) = text.strip_prefix("once ") {
             return Time::parse(at).map(Rule::Once);
         }

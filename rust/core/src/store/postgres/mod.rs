@@ -15,7 +15,7 @@ use tokio_postgres::error::SqlState;
 use self::link::Link;
 use self::txn::Transaction;
 pub use self::url::Server;
-use super::{Access, Duty, Role, Store, Txn};
+use super::{Access, Duty, Role, Store, Txn, wrong_format};
 use crate::error::{Error, Result};
 use crate::time::Span;
 
@@ -30,9 +30,11 @@ pub struct Postgres {
     role: Role,
     link: Option<Link>,
     duty: Duty,
-    prepared: bool,
-    /// Jobs created through this connection since it last had the table analysed.
-    new_jobs: usize,
+    /// The format that the store had when it was first reached.
+    format: Option<i64>,
+    /// Rows created through this connection, and how many make the next analysis worthwhile.
+    new_rows: usize,
+    analyse_at: usize,
     limit: Duration,
     begin_write: String,
     begin_read: String,
@@ -55,22 +57,26 @@ impl Postgres {
             "SET LOCAL idle_in_transaction_session_timeout = {}; SET LOCAL jit = off",
             frozen.0 / 1_000
         );
+        let check_format = schema::qualify("SELECT cron_now()", &server.schema);
         Postgres {
             server,
             role,
             link: None,
             duty: Arc::new(|| {}),
-            prepared: false,
-            new_jobs: 0,
+            format: None,
+            new_rows: 0,
+            analyse_at: 10_000,
             limit: limit.to_std(),
             // Plans are pinned to the indexes, since a burst outdates the statistics at once.
             begin_write: format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL lock_timeout = {}; \
                  SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off",
+                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; {check_format}",
                 lock_wait.0 / 1_000
             ),
-            begin_read: format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}"),
+            begin_read: format!(
+                "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}; {check_format}"
+            ),
             looked: None,
         }
     }
@@ -83,9 +89,8 @@ impl Postgres {
         let server = &*self.server;
         let link =
             Link::connect(server, self.duty.clone()).map_err(|failure| failure.explain(server))?;
-        if !self.prepared {
-            schema::prepare(&link, server, self.role.may_create())?;
-            self.prepared = true;
+        if self.format.is_none() {
+            self.format = Some(schema::prepare(&link, server, self.role.may_create())?);
         }
         if matches!(self.role, Role::Engine { .. }) {
             let listen = format!("LISTEN \"{}\"", server.schema);
@@ -128,29 +133,38 @@ impl Postgres {
 }
 
 impl Store for Postgres {
+    fn format(&mut self) -> Result<i64> {
+        self.link = Some(self.link()?);
+        Ok(self.format.unwrap_or_default())
+    }
+
     fn transact(
         &mut self,
         access: Access,
         work: &mut dyn FnMut(&mut dyn Txn) -> Result<()>,
     ) -> Result<()> {
         let link = self.link()?;
+        let begin_upgrade =
+            (access == Access::Upgrade).then(|| schema::begin_change(&self.server.schema));
+        let limit = if begin_upgrade.is_some() { schema::LIMIT } else { self.limit };
         let opening = match access {
+            Access::Upgrade => begin_upgrade.as_deref(),
             Access::Read => Some(self.begin_read.as_str()),
             Access::Write => Some(self.begin_write.as_str()),
             Access::ReadOnce | Access::WriteOnce => None,
         };
-        let mut txn = Transaction::new(&link, &self.server, self.limit, opening);
+        let mut txn = Transaction::new(&link, &self.server, limit, opening);
         let done = work(&mut txn).and_then(|()| match access {
-            Access::Write => self.prepare_commit(&mut txn, &link),
+            Access::Write | Access::Upgrade => self.prepare_commit(&mut txn, &link),
             _ => txn.flush().map(|_| None),
         });
-        self.new_jobs += txn.new_jobs;
+        self.new_rows += txn.new_rows;
         if txn.broken {
             return done.map(drop);
         }
         let ending = if done.is_ok() { "COMMIT" } else { "ROLLBACK" };
-        let ended = opening
-            .map_or(Ok(()), |_| link.call(self.limit, |client| client.batch_execute(ending)));
+        let ended =
+            opening.map_or(Ok(()), |_| link.call(limit, |client| client.batch_execute(ending)));
         if access == Access::ReadOnce {
             self.looked = Some(Instant::now());
         }
@@ -171,14 +185,12 @@ impl Store for Postgres {
     /// Without statistics a large table looks costly enough to compile each query just in time,
     /// and autovacuum takes up to a minute to gather them.
     fn tidy(&mut self, _idle: bool) {
-        if let Some(link) = self.link.take_if(|_| self.new_jobs >= 10_000) {
-            let sql = format!(
-                "ANALYZE (SKIP_LOCKED) \"{}\".cron_job (route, grp, due, ready, slots)",
-                self.server.schema
-            );
+        if let Some(link) = self.link.take_if(|_| self.new_rows >= self.analyse_at) {
+            let sql = "ANALYZE (SKIP_LOCKED) cron_schedule (route, grp, due, ready), cron_run (route, grp, ready)";
+            let sql = schema::qualify(sql, &self.server.schema);
             self.link =
                 link.call(self.limit, |client| client.batch_execute(&sql)).is_ok().then_some(link);
-            self.new_jobs = 0;
+            self.analyse_at = self.new_rows.saturating_mul(100);
         }
     }
 
@@ -242,6 +254,10 @@ impl From<tokio_postgres::Error> for Failure {
             | SqlState::INVALID_SCHEMA_NAME
             | SqlState::DUPLICATE_TABLE => {
                 Failure::Lasting(format!("it is damaged, or not zenzip's: {cause}"))
+            }
+            // `cron_clock` raises this, with the format as its message.
+            _ if reported.code().code() == "ZZ001" => {
+                Failure::Lasting(wrong_format(cause.parse().unwrap_or_default()))
             }
             // After a failover, a new connection may find the new primary.
             SqlState::READ_ONLY_SQL_TRANSACTION => Failure::Broken(cause),

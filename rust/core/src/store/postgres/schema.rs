@@ -1,4 +1,4 @@
-//! Creates or upgrades zenzip's tables, once however many hosts start together.
+//! Finds zenzip's tables, or creates them once however many hosts start together.
 
 use std::time::Duration;
 
@@ -6,12 +6,21 @@ use super::link::Link;
 use super::txn::Transaction;
 use super::{Failure, Server};
 use crate::error::Result;
-use crate::store::{FORMAT, Txn, too_new};
+use crate::store::{FORMAT, Txn, wrong_format};
 
-const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("migrations/1.sql")];
-const LIMIT: Duration = Duration::from_secs(30);
+pub const LIMIT: Duration = Duration::from_secs(30);
 
-pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<()> {
+/// Begins a transaction that creates or upgrades the tables. No two of those overlap.
+pub fn begin_change(schema: &str) -> String {
+    format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'; \
+         SET LOCAL lock_timeout = '10s'; SET LOCAL search_path = \"{schema}\"; \
+         SELECT pg_advisory_xact_lock(hashtextextended('zenzip {schema} migration', 0))"
+    )
+}
+
+/// Returns the store's format.
+pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<i64> {
     let refuse = |cause: String| Err(Failure::Lasting(cause).explain(server));
     let schema = &server.schema;
     let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, None);
@@ -19,39 +28,42 @@ pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<()> {
     if txn.number(sql, &[])?.is_none() {
         return refuse("its encoding cannot hold every name and error; use a UTF8 database".into());
     }
-    match format_of(txn, schema)? {
-        FORMAT => return Ok(()),
-        0 if !may_create => {
-            return refuse(format!("the database has no zenzip store in schema {schema}"));
-        }
-        _ => {}
+    match txn.format()? {
+        0 if may_create => create(link, server),
+        0 => refuse(format!("the database has no zenzip store in schema {schema}")),
+        format @ ..=FORMAT => Ok(format),
+        newer => refuse(wrong_format(newer)),
     }
-
-    let opening = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'";
-    let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, Some(opening));
-    txn.lock("migration", true)?;
-    let format = format_of(txn, schema)?;
-    if format > FORMAT {
-        return refuse(too_new(format));
-    }
-    // Asking first spares a role that was given the schema from needing the right to create one.
-    let sql = "SELECT count(*) FROM pg_namespace WHERE nspname = $1";
-    let create = match txn.number(sql, &[schema.as_str().into()])? {
-        Some(0) => format!("CREATE SCHEMA \"{schema}\";"),
-        _ => String::new(),
-    };
-    let script = format!(
-        "{create} SET LOCAL search_path = \"{schema}\"; {} UPDATE cron_meta SET format = {FORMAT}; COMMIT",
-        MIGRATIONS[format.max(0) as usize..].concat()
-    );
-    link.call(LIMIT, |client| client.batch_execute(&script))
-        .map_err(|failure| failure.explain(server))
 }
 
-fn format_of(txn: &mut dyn Txn, schema: &str) -> Result<i64> {
+fn create(link: &Link, server: &Server) -> Result<i64> {
+    let (schema, opening) = (&server.schema, begin_change(&server.schema));
+    let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, Some(&opening));
+    // Another process may have done it while this one waited.
+    if txn.format()? == 0 {
+        // Asking first spares a role that was given the schema from needing the right to create one.
+        let sql = "SELECT count(*) FROM pg_namespace WHERE nspname = $1";
+        if txn.number(sql, &[schema.as_str().into()])? == Some(0) {
+            txn.script(&format!("CREATE SCHEMA \"{schema}\""))?;
+        }
+        txn.create_tables()?;
+    }
+    let format = txn.format()?;
+    txn.script("COMMIT").map(|()| format)
+}
+
+/// 0 if there are no tables.
+pub fn format_of(txn: &mut dyn Txn, schema: &str) -> Result<i64> {
     let sql = "SELECT count(*) FROM pg_tables WHERE schemaname = $1 AND tablename = 'cron_meta'";
     match txn.number(sql, &[schema.into()])? {
         Some(0) => Ok(0),
         _ => Ok(txn.number("SELECT format FROM cron_meta", &[])?.unwrap_or(0)),
     }
+}
+
+/// Spells a statement for this server: `cron_now()` also checks the format, and tables get their
+/// schema.
+pub fn qualify(sql: &str, schema: &str) -> String {
+    let now = format!("cron_clock((SELECT format FROM cron_meta), {FORMAT})");
+    sql.replace("cron_now()", &now).replace(" cron_", &format!(" \"{schema}\".cron_"))
 }

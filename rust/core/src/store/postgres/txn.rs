@@ -9,9 +9,9 @@ use futures_util::future::{try_join, try_join_all};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use super::link::Link;
-use super::{Failure, Server};
-use crate::error::Result;
-use crate::store::{Lock, Param, Query, Row, Txn, Write};
+use super::{Failure, Server, schema};
+use crate::error::{Error, Result};
+use crate::store::{Lock, Param, Query, Row, Sequence, Txn, Write};
 
 /// Rows in one statement, so that no single call comes near its time limit.
 const ROWS_AT_ONCE: usize = 5_000;
@@ -26,7 +26,7 @@ pub struct Transaction<'a> {
     opening: Option<&'a str>,
     unsent: Vec<(String, Vec<Value>)>,
     pub announces: bool,
-    pub new_jobs: usize,
+    pub new_rows: usize,
     /// Set when the connection can no longer be trusted.
     pub broken: bool,
 }
@@ -45,7 +45,7 @@ impl<'a> Transaction<'a> {
             opening,
             unsent: Vec::new(),
             announces: false,
-            new_jobs: 0,
+            new_rows: 0,
             broken: false,
         }
     }
@@ -53,13 +53,13 @@ impl<'a> Transaction<'a> {
     /// Sends all that was held back, then `sql`, and returns the latter's rows.
     pub fn send(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<tokio_postgres::Row>> {
         self.unsent.push((sql.into(), values));
-        self.flush()
+        Ok(self.flush()?.pop().unwrap_or_default())
     }
 
-    pub fn flush(&mut self) -> Result<Vec<tokio_postgres::Row>> {
+    /// Sends all that was held back, and returns the rows of each statement.
+    pub fn flush(&mut self) -> Result<Vec<Vec<tokio_postgres::Row>>> {
         let (opening, statements) = (self.opening.take(), std::mem::take(&mut self.unsent));
-        let schema = format!(" \"{}\".cron_", self.server.schema);
-        let schema = schema.as_str();
+        let schema = self.server.schema.as_str();
         let sent = self.link.call(self.limit, |client| {
             let open = async move {
                 match opening {
@@ -72,14 +72,16 @@ impl<'a> Transaction<'a> {
                 try_join_all(statements.iter().map(|(sql, values)| async move {
                     let params: Vec<_> =
                         values.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
-                    client.query_typed(&sql.replace(" cron_", schema), &params).await
+                    client.query_typed(&schema::qualify(sql, schema), &params).await
                 })),
             )
         });
-        sent.map(|((), mut answers)| answers.pop().unwrap_or_default()).map_err(|failure| {
-            self.broken |= matches!(failure, Failure::Broken(_));
-            failure.explain(self.server)
-        })
+        sent.map(|((), answers)| answers).map_err(|failure| self.explain(failure))
+    }
+
+    fn explain(&mut self, failure: Failure) -> Error {
+        self.broken |= matches!(failure, Failure::Broken(_));
+        failure.explain(self.server)
     }
 }
 
@@ -155,15 +157,65 @@ impl Txn for Transaction<'_> {
         Ok(())
     }
 
-    fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {
-        self.new_jobs += count;
-        let sql = "SELECT nextval(' cron_job_id') FROM generate_series(1, $1)";
-        (self as &mut dyn Txn).collect(Query::new(sql, &[count.into()]), |row| row.int(0))
+    fn select_each(
+        &mut self,
+        sql: &str,
+        params: &[&[Param<'_>]],
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        if params.is_empty() {
+            return Ok(());
+        }
+        let held_back = self.unsent.len();
+        let values = params.iter().map(|params| params.iter().copied().map(value).collect());
+        self.unsent.extend(values.map(|values| (sql.into(), values)));
+        let answers = self.flush()?;
+        let mut rows = answers[held_back..].iter().flatten();
+        rows.try_for_each(|row| each(&Cells { row, server: self.server }))
     }
 
-    fn use_ids_up_to(&mut self, last: i64) -> Result<i64> {
-        let sql = "SELECT setval(' cron_job_id', greatest(nextval(' cron_job_id'), $1))";
-        Ok((self as &mut dyn Txn).number(sql, &[last.into()])?.unwrap_or(last))
+    fn new_ids(&mut self, sequence: Sequence, count: usize) -> Result<Vec<i64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        self.new_rows += count;
+        // One array is far cheaper to send than a row for each.
+        let sql = format!(
+            "SELECT array_agg(nextval(' cron_{}')) FROM generate_series(1, $1)",
+            sequence.name()
+        );
+        let rows = self.send(&sql, vec![value(count.into())])?;
+        rows.first().map_or(Ok(Vec::new()), |row| Cells { row, server: self.server }.get(0))
+    }
+
+    fn last_id(&mut self, sequence: Sequence) -> Result<i64> {
+        let sql = format!("SELECT last_value - (NOT is_called)::int FROM cron_{}", sequence.name());
+        Ok((self as &mut dyn Txn).number(&sql, &[])?.unwrap_or_default())
+    }
+
+    fn use_ids_up_to(&mut self, sequence: Sequence, last: i64) -> Result<()> {
+        if last > self.last_id(sequence)? {
+            self.send(
+                &format!("SELECT setval(' cron_{}', $1)", sequence.name()),
+                vec![value(last.into())],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn format(&mut self) -> Result<i64> {
+        let server = self.server;
+        schema::format_of(self, &server.schema)
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.flush()?;
+        let sent = self.link.call(self.limit, |client| client.batch_execute(sql));
+        sent.map_err(|failure| self.explain(failure))
+    }
+
+    fn create_tables(&mut self) -> Result<()> {
+        self.script(include_str!("schema.sql"))
     }
 
     fn lock(&mut self, name: &str, wait: bool) -> Result<bool> {

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use rusqlite::{Connection, ErrorCode};
 
 use self::fork::Slot;
-use self::open::{Checks, Mark, Open, log_of};
+use self::open::{Checks, Mark, Open, format_of, log_of};
 use self::txn::{Spellings, Transaction};
-use super::{Access, Role, Store, Txn};
+use super::{Access, FORMAT, Role, Store, Txn, wrong_format};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::os;
@@ -40,6 +40,8 @@ pub struct Sqlite {
     mark: Option<Mark>,
     epoch: u64,
     reported_epoch: u64,
+    /// As of `mark`.
+    format: i64,
 }
 
 impl Sqlite {
@@ -65,6 +67,7 @@ impl Sqlite {
             mark: None,
             epoch: 0,
             reported_epoch: 0,
+            format: 0,
         }
     }
 
@@ -96,8 +99,20 @@ impl Sqlite {
 
     fn notice_other_writers(&mut self, open: &Open) -> Result<()> {
         let mark = open.mark().map_err(|failure| failure.explain(&self.label))?;
-        self.epoch += u64::from(self.mark.replace(mark) != Some(mark));
+        if self.mark != Some(mark) {
+            self.format = format_of(&open.connection).map_err(|it| it.explain(&self.label))?;
+            (self.mark, self.epoch) = (Some(mark), self.epoch + 1);
+        }
         Ok(())
+    }
+
+    /// Notices other writers, one of which may have changed the format.
+    fn check_format(&mut self, open: &Open) -> Result<()> {
+        self.notice_other_writers(open)?;
+        match self.format {
+            FORMAT => Ok(()),
+            other => Err(Failure::refused(wrong_format(other)).explain(&self.label)),
+        }
     }
 
     /// Most commits stop at the operating system, which survives any crash of a process.
@@ -136,6 +151,10 @@ impl Drop for Rollback<'_> {
 }
 
 impl Store for Sqlite {
+    fn format(&mut self) -> Result<i64> {
+        self.with_open(|store, open| store.notice_other_writers(open).map(|()| store.format))
+    }
+
     fn transact(
         &mut self,
         access: Access,
@@ -144,7 +163,7 @@ impl Store for Sqlite {
         let begin = match access {
             Access::ReadOnce => None,
             Access::Read => Some("BEGIN"),
-            Access::Write | Access::WriteOnce => Some("BEGIN IMMEDIATE"),
+            Access::Write | Access::WriteOnce | Access::Upgrade => Some("BEGIN IMMEDIATE"),
         };
         let (asked, mut begun) = (Instant::now(), false);
         loop {
@@ -154,8 +173,9 @@ impl Store for Sqlite {
                 begin.map_or(Ok(()), |begin| store.execute(connection, begin))?;
                 begun = true;
                 let writes = matches!(access, Access::Write | Access::WriteOnce);
-                if writes {
-                    store.notice_other_writers(open)?;
+                match access {
+                    Access::Upgrade => store.mark = None,
+                    _ => store.check_format(open)?,
                 }
                 let (label, spellings, epoch) = (&store.label, &mut store.spellings, store.epoch);
                 let mut txn = Transaction { connection, label, spellings, epoch, durable: false };
@@ -178,7 +198,7 @@ impl Store for Sqlite {
     }
 
     fn changed(&mut self) -> Result<bool> {
-        self.with_open(|store, open| store.notice_other_writers(open))?;
+        self.with_open(|store, open| store.check_format(open))?;
         Ok(std::mem::replace(&mut self.reported_epoch, self.epoch) != self.epoch)
     }
 

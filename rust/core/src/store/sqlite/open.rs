@@ -12,12 +12,11 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::Failure;
 use crate::clock::Clock;
-use crate::store::{FORMAT, too_new};
+use crate::store::{FORMAT, wrong_format};
 use crate::{lock, os};
 
 /// "zzip".
 const APPLICATION_ID: i64 = 0x7A7A_6970;
-const MIGRATIONS: [&str; FORMAT as usize] = [include_str!("migrations/1.sql")];
 /// Reading a larger store from end to end would slow every start. Its damage shows when it is met.
 const VERIFIED_UP_TO: u64 = 32 << 20;
 
@@ -52,7 +51,7 @@ pub fn log_of(path: &Path) -> PathBuf {
 impl Open {
     pub fn memory(clock: Arc<Clock>) -> Result<Open, Failure> {
         let connection = Connection::open_in_memory()?;
-        migrate(&connection)?;
+        create(&connection)?;
         Open::configure(connection, clock)
     }
 
@@ -100,8 +99,8 @@ impl Open {
         if mode != "wal" {
             return Err(Failure::refused("its file system cannot hold a write-ahead log"));
         }
-        if format < FORMAT {
-            migrate(&connection)?;
+        if format == 0 {
+            create(&connection)?;
         }
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Open::configure(connection, clock)
@@ -112,7 +111,7 @@ impl Open {
             "PRAGMA cache_size = -24576; PRAGMA journal_size_limit = 67108864;
              PRAGMA temp_store = MEMORY; PRAGMA trusted_schema = OFF",
         )?;
-        connection.set_prepared_statement_cache_capacity(64);
+        connection.set_prepared_statement_cache_capacity(128);
         connection.create_scalar_function(
             "cron_now",
             0,
@@ -182,26 +181,33 @@ fn prepare(path: &Path, may_create: bool) -> Result<u64, Failure> {
 }
 
 /// The store's format, or 0 for a database with nothing in it.
-fn format_of(connection: &Connection) -> Result<i64, Failure> {
+pub fn format_of(connection: &Connection) -> Result<i64, Failure> {
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version";
     match connection.query_row(sql, [], |row| <(i64, i64, i64)>::try_from(row))? {
         (0, 0, 0) => Ok(0),
         (APPLICATION_ID, format @ 1..=FORMAT, _) => Ok(format),
-        (APPLICATION_ID, format, _) if format > FORMAT => Err(Failure::refused(too_new(format))),
+        (APPLICATION_ID, format, _) if format > FORMAT => {
+            Err(Failure::refused(wrong_format(format)))
+        }
         _ => Err(Failure::refused(
             "it is not a zenzip store but another program's database; give zenzip a file of its own",
         )),
     }
 }
 
-fn migrate(connection: &Connection) -> Result<(), Failure> {
+fn create(connection: &Connection) -> Result<(), Failure> {
     connection.execute_batch("BEGIN IMMEDIATE")?;
     // Another process may have done it while this one waited.
-    for migration in &MIGRATIONS[format_of(connection)? as usize..] {
-        connection.execute_batch(migration)?;
+    if format_of(connection)? == 0 {
+        create_tables(connection)?;
     }
-    Ok(connection.execute_batch(&format!(
-        "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; COMMIT"
-    ))?)
+    Ok(connection.execute_batch("COMMIT")?)
+}
+
+pub fn create_tables(connection: &Connection) -> rusqlite::Result<()> {
+    connection.execute_batch(include_str!("schema.sql"))?;
+    connection.execute_batch(&format!(
+        "PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}"
+    ))
 }

@@ -4,9 +4,9 @@ use foldhash::HashMap;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Statement};
 
-use super::Failure;
+use super::{Failure, open};
 use crate::error::{Error, Result};
-use crate::store::{Param, Query, Row, Txn, Verb, Write};
+use crate::store::{Param, Query, Row, Sequence, Txn, Verb, Write};
 
 /// The SQL of each write, by the address of its description and its number of rows.
 pub type Spellings = HashMap<(usize, usize), String>;
@@ -35,6 +35,25 @@ fn bind(statement: &mut Statement<'_>, params: &[Param<'_>]) -> rusqlite::Result
 }
 
 impl Transaction<'_> {
+    fn select_rows<'p>(
+        &self,
+        sql: &str,
+        params: impl IntoIterator<Item = impl AsRef<[Param<'p>]>>,
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        let explain = |error| Failure::from(error).explain(self.label);
+        let sql = sql.replace("ANY($1)", "$1").replace('$', "?");
+        let mut statement = self.connection.prepare_cached(&sql).map_err(explain)?;
+        for params in params {
+            bind(&mut statement, params.as_ref()).map_err(explain)?;
+            let mut rows = statement.raw_query();
+            while let Some(row) = rows.next().map_err(explain)? {
+                each(&Cells { row, label: self.label })?;
+            }
+        }
+        Ok(())
+    }
+
     fn write_rows(
         &mut self,
         write: &'static Write,
@@ -69,24 +88,25 @@ impl Txn for Transaction<'_> {
         query: Query<'_>,
         each: &mut dyn FnMut(&dyn Row) -> Result<()>,
     ) -> Result<()> {
-        let label = self.label;
-        let explain = |error| Failure::from(error).explain(label);
         // A list becomes one look-up per item, which costs no more here than a join.
-        let sql = query.sql.replace("ANY($1)", "$1").replace('$', "?");
-        let mut statement = self.connection.prepare_cached(&sql).map_err(explain)?;
-        let mut run = |params: &[Param<'_>]| {
-            bind(&mut statement, params).map_err(explain)?;
-            let mut rows = statement.raw_query();
-            while let Some(row) = rows.next().map_err(explain)? {
-                each(&Cells { row, label })?;
-            }
-            Ok(())
-        };
         match query.params {
-            [Param::Ints(all)] => all.iter().try_for_each(|one| run(&[(*one).into()])),
-            [Param::Texts(all)] => all.iter().try_for_each(|one| run(&[(*one).into()])),
-            params => run(params),
+            [Param::Ints(all)] => {
+                self.select_rows(query.sql, all.iter().map(|it| [(*it).into()]), each)
+            }
+            [Param::Texts(all)] => {
+                self.select_rows(query.sql, all.iter().map(|it| [(*it).into()]), each)
+            }
+            params => self.select_rows(query.sql, [params], each),
         }
+    }
+
+    fn select_each(
+        &mut self,
+        sql: &str,
+        params: &[&[Param<'_>]],
+        each: &mut dyn FnMut(&dyn Row) -> Result<()>,
+    ) -> Result<()> {
+        if params.is_empty() { Ok(()) } else { self.select_rows(sql, params, each) }
     }
 
     fn write(&mut self, write: &'static Write, values: &[Param<'_>]) -> Result<()> {
@@ -98,17 +118,37 @@ impl Txn for Transaction<'_> {
             .map_err(|error| Failure::from(error).explain(self.label))
     }
 
-    fn new_ids(&mut self, count: usize) -> Result<Vec<i64>> {
-        let sql = "UPDATE cron_meta SET last_job = last_job + $1 RETURNING last_job";
-        let last = (self as &mut dyn Txn).number(sql, &[count.into()])?;
-        let last = last
-            .ok_or_else(|| Failure::refused("it is damaged: no id counter").explain(self.label))?;
-        Ok((last + 1 - count as i64..=last).collect())
+    fn new_ids(&mut self, sequence: Sequence, count: usize) -> Result<Vec<i64>> {
+        if count == 0 {
+            return Ok(Vec::new());
+        }
+        let last = self.last_id(sequence)?;
+        self.use_ids_up_to(sequence, last + count as i64)?;
+        Ok((last + 1..=last + count as i64).collect())
     }
 
-    fn use_ids_up_to(&mut self, last: i64) -> Result<i64> {
-        let sql = "UPDATE cron_meta SET last_job = max(last_job, $1) RETURNING last_job";
-        Ok((self as &mut dyn Txn).number(sql, &[last.into()])?.unwrap_or(last))
+    fn last_id(&mut self, sequence: Sequence) -> Result<i64> {
+        let last = (self as &mut dyn Txn)
+            .number(&["SELECT ", sequence.name(), " FROM cron_meta"].concat(), &[])?;
+        last.ok_or_else(|| Failure::refused("it is damaged: no id counter").explain(self.label))
+    }
+
+    fn use_ids_up_to(&mut self, sequence: Sequence, last: i64) -> Result<()> {
+        let sql = format!("UPDATE cron_meta SET {0} = max({0}, $1)", sequence.name());
+        (self as &mut dyn Txn).number(&sql, &[last.into()]).map(drop)
+    }
+
+    fn format(&mut self) -> Result<i64> {
+        open::format_of(self.connection).map_err(|failure| failure.explain(self.label))
+    }
+
+    fn script(&mut self, sql: &str) -> Result<()> {
+        self.connection.execute_batch(sql).map_err(|error| Failure::from(error).explain(self.label))
+    }
+
+    fn create_tables(&mut self) -> Result<()> {
+        open::create_tables(self.connection)
+            .map_err(|error| Failure::from(error).explain(self.label))
     }
 
     fn lock(&mut self, _name: &str, _wait: bool) -> Result<bool> {

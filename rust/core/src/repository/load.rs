@@ -1,0 +1,214 @@
+//! Brings schedules, and the runs that are asked for, into a batch.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::find::Find;
+use super::routes::Route;
+use super::runs::{self, StoredRun};
+use super::unreadable::{RowId, except};
+use super::{Batch, Entry, Keys, Loaded, codec};
+use crate::definition::{Declaration, Definitions};
+use crate::error::{Error, Result};
+use crate::policy::define;
+use crate::run::RunId;
+use crate::schedule::{Owner, Schedule};
+use crate::store::{Lock, Param, Query, Row, Sequence};
+use crate::text::quoted;
+use crate::time::Time;
+
+const COLUMNS: &str = "id, name, definition, state, args, route, due, ready, trim_at";
+
+impl Batch<'_> {
+    /// Loads schedules and returns their positions. One that is already there stays as it is.
+    /// With a lock, each comes with the pending runs that the rules need to see.
+    pub fn load(&mut self, find: Find<'_>, lock: Lock) -> Result<Vec<usize>> {
+        let first = self.entries.len();
+        let found = self.load_rows(find, lock)?;
+        if lock != Lock::None {
+            self.load_pending(first..self.entries.len())?;
+        }
+        Ok(found)
+    }
+
+    fn load_rows(&mut self, find: Find<'_>, lock: Lock) -> Result<Vec<usize>> {
+        let Batch { txn, entries, definitions, positions, loaded_states, unreadable, .. } = self;
+        let (mut found, known_bad) = (Vec::new(), unreadable.schedules());
+        find.select(&mut **txn, COLUMNS, &known_bad, lock, &mut |row| {
+            let id = row.int(0)?;
+            if let Some(position) = positions.get(&Owner::Schedule(id)) {
+                found.push(*position);
+                return Ok(());
+            }
+            match decode(row, definitions, loaded_states) {
+                Ok(entry) => {
+                    found.push(entries.len());
+                    positions.insert(entry.schedule.id, entries.len());
+                    entries.push(entry);
+                }
+                Err(cause) => {
+                    let name = row.text(1).unwrap_or_default();
+                    unreadable.note(RowId::Schedule(id), Some(name), cause.to_string());
+                }
+            }
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    pub fn named(&mut self, name: &str, lock: Lock) -> Result<usize> {
+        // No stored name holds a NUL, and PostgreSQL would reject the question.
+        let found =
+            if name.contains('\0') { None } else { self.load(Find::Names(&[name]), lock)?.pop() };
+        let found = found.filter(|position| !self.entries[*position].schedule.state.removed);
+        found.ok_or_else(|| match self.unreadable.named(name) {
+            Some(row) => row.error(),
+            None => Error::UnknownSchedule(format!("there is no schedule named {}", quoted(name))),
+        })
+    }
+
+    /// Locks the owners of these runs, and brings the runs into view if they are unfinished.
+    pub fn load_runs(&mut self, wanted: &[(Owner, RunId)], lock: Lock) -> Result<()> {
+        let first = self.entries.len();
+        self.entries.reserve(2 * wanted.len());
+        let (mut schedules, mut one_offs) = (Vec::new(), Vec::new());
+        for (owner, _) in wanted {
+            if let Some(entry) = self.cache.as_mut().and_then(|cache| cache.remove(owner)) {
+                self.push(entry);
+            } else if self.position(*owner).is_none() {
+                match *owner {
+                    Owner::Schedule(id) => schedules.push(id),
+                    Owner::OneOff(id) => one_offs.push(id),
+                }
+            }
+        }
+        schedules.sort_unstable();
+        schedules.dedup();
+        self.load_rows(Find::Ids(&schedules), lock)?;
+        let one_offs = self.runs_by_id(&one_offs, lock)?;
+        self.show_all(one_offs);
+
+        let is_missing = |(owner, id): &&(Owner, RunId)| {
+            matches!(owner, Owner::Schedule(_))
+                && self
+                    .position(*owner)
+                    .is_some_and(|at| self.entries[at].schedule.find(*id).is_none())
+        };
+        let missing = Vec::from_iter(wanted.iter().filter(is_missing).map(|(_, id)| *id));
+        let missing = self.runs_by_id(&missing, Lock::None)?;
+        self.show_all(missing);
+        self.load_pending(first..self.entries.len())
+    }
+
+    /// Loads the one-offs of a route and a group that have waited longest, and returns how many.
+    pub fn load_one_offs(
+        &mut self,
+        route: Route,
+        group: &str,
+        by: Time,
+        limit: usize,
+    ) -> Result<usize> {
+        let readable = except(&self.unreadable.runs());
+        let clause = format!(
+            "route = $1 AND grp = $2 AND ready <= $3 {readable} ORDER BY ready, id LIMIT $4 + 0"
+        );
+        let params: [Param<'_>; 4] = [route.into(), group.into(), by.into(), limit.into()];
+        let found = self.runs_where(Query::new(&clause, &params).locking(Lock::Skip))?;
+        let count = found.len();
+        self.show_all(found);
+        Ok(count)
+    }
+
+    /// Brings the running runs of a loaded schedule into view.
+    pub fn load_running(&mut self, position: usize) -> Result<()> {
+        let schedule = &self.entries[position].schedule;
+        if let (Owner::Schedule(id), 1..) = (schedule.id, schedule.unloaded.running()) {
+            let clause = [runs::RUNNING, " AND schedule + 0 = $1"].concat();
+            let running = self.runs_where(Query::new(&clause, &[id.into()]))?;
+            self.show_all(running);
+        }
+        Ok(())
+    }
+
+    /// A one-off gets an entry of its own. Any other run needs its schedule to be loaded.
+    pub(super) fn show_all(&mut self, runs: Vec<StoredRun>) {
+        for StoredRun { owner, run, one_off } in runs {
+            let position = self.position(owner).or_else(|| {
+                let (handler, definition) = one_off?;
+                let route = Route::of_handler(&handler);
+                Some(self.push(Entry::new(Schedule::new(owner, handler, definition), route, None)))
+            });
+            if let Some(position) = position {
+                self.entries[position].show(run);
+            }
+        }
+    }
+
+    /// Creates the schedules that are missing and, if `overwrite`, redefines the others. Returns
+    /// their positions in the same order, with `None` for a row that cannot be read.
+    pub fn define(
+        &mut self,
+        declarations: &[&Declaration],
+        overwrite: bool,
+    ) -> Result<Vec<Option<usize>>> {
+        let names: Vec<&str> = declarations.iter().map(|declaration| &*declaration.name).collect();
+        let stored = self.load(Find::Names(&names), Lock::Wait)?;
+        let stored =
+            stored.into_iter().map(|at| (self.entries[at].schedule.name.clone(), Some(at)));
+        let unreadable =
+            self.unreadable.iter().filter_map(|row| Some((row.name.as_deref()?.into(), None)));
+        let by_name: HashMap<Arc<str>, _> = unreadable.chain(stored).collect();
+
+        let missing = names.iter().filter(|name| !by_name.contains_key(**name)).count();
+        let mut ids = self.txn.new_ids(Sequence::Schedules, missing)?.into_iter();
+        self.entries.reserve(missing);
+        let mut positions = Vec::with_capacity(names.len());
+        for declaration in declarations {
+            positions.push(match by_name.get(&declaration.name) {
+                Some(None) => None,
+                Some(&Some(position)) => {
+                    let (schedule, cx) = self.get(position);
+                    if overwrite || schedule.state.removed {
+                        define::redefine(schedule, declaration, cx)?;
+                    }
+                    Some(position)
+                }
+                None => {
+                    let id = Owner::Schedule(ids.next().unwrap_or_default());
+                    let schedule = define::create(id, declaration, &mut self.cx);
+                    Some(self.insert(schedule, Route::NONE))
+                }
+            });
+        }
+        Ok(positions)
+    }
+
+    /// Reads the unreadable rows again, and forgets those that are mended or gone.
+    pub fn recheck_unreadable(&mut self) -> Result<()> {
+        let before = std::mem::take(self.unreadable);
+        self.load_rows(Find::Ids(&before.schedules()), Lock::None)?;
+        self.runs_by_id(&before.runs(), Lock::None).map(drop)
+    }
+}
+
+/// An error here is about this one row.
+fn decode(row: &dyn Row, definitions: &mut Definitions, states: &mut Vec<u8>) -> Result<Entry> {
+    let definition = definitions.parse(row.text(2)?).map_err(Error::Unusable)?;
+    let bytes = row.bytes(3)?;
+    let (state, unloaded) = codec::decode_state(bytes).map_err(Error::Unusable)?;
+    let schedule = Schedule {
+        id: Owner::Schedule(row.int(0)?),
+        name: row.text(1)?.into(),
+        definition,
+        args: row.maybe_text(4)?.map(Arc::from),
+        state,
+        runs: Vec::new(),
+        unloaded,
+    };
+    let route = Route(row.int(5)?);
+    let keys = Keys { route, due: row.time(6)?, ready: row.time(7)?, trim_at: row.time(8)? };
+    states.extend_from_slice(bytes);
+    let loaded = Loaded::new(&schedule, keys, states.len() - bytes.len()..states.len());
+    Ok(Entry::new(schedule, route, Some(loaded)))
+}

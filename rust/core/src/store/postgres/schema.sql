@@ -1,0 +1,142 @@
+-- Times are microseconds since the epoch. docs/storage.md explains the layout.
+-- Every table has a primary key, which a publication for logical replication needs.
+
+-- Reads the clock. Every transaction calls it, so a process that meets a newer format goes no further.
+CREATE FUNCTION cron_clock(found bigint, known bigint) RETURNS bigint LANGUAGE plpgsql VOLATILE AS $$
+BEGIN
+    IF $1 <> $2 THEN
+        RAISE EXCEPTION '%', $1 USING ERRCODE = 'ZZ001';
+    END IF;
+    RETURN (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
+END $$;
+
+CREATE SEQUENCE cron_last_schedule;
+CREATE SEQUENCE cron_last_run;
+
+-- Every fire rewrites its row, so pages keep room for the new version, and vacuum comes early.
+CREATE TABLE cron_schedule (
+    id         bigint PRIMARY KEY,
+    flags      bigint NOT NULL,
+    touched    bigint NOT NULL,
+    rules      bigint,
+    route      bigint NOT NULL,
+    due        bigint,
+    ready      bigint,
+    trim_at    bigint,
+    grp        text COLLATE "C" NOT NULL,
+    name       text COLLATE "C" NOT NULL UNIQUE,
+    definition text NOT NULL,
+    state      bytea NOT NULL,
+    args       text
+) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX cron_schedule_due ON cron_schedule (route, due);
+CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE ready IS NOT NULL;
+CREATE INDEX cron_schedule_trim ON cron_schedule (trim_at) WHERE trim_at IS NOT NULL;
+
+CREATE TABLE cron_run (
+    id           bigint PRIMARY KEY,
+    schedule     bigint,
+    state        bigint NOT NULL,
+    cause        bigint NOT NULL,
+    scheduled_at bigint NOT NULL,
+    fired_at     bigint NOT NULL,
+    started_at   bigint,
+    finished_at  bigint,
+    attempt      bigint NOT NULL,
+    ticks        bigint,
+    lane         bigint,
+    position     bigint,
+    route        bigint,
+    ready        bigint,
+    expires      bigint,
+    record       bytea NOT NULL,
+    grp          text COLLATE "C",
+    handler      text,
+    definition   text,
+    unique_key   text COLLATE "C",
+    error        text,
+    args         text,
+    result       text
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX cron_run_state ON cron_run (state, id) WHERE state <> 0;
+CREATE INDEX cron_run_lane ON cron_run (schedule, lane, position) WHERE lane IS NOT NULL;
+CREATE INDEX cron_run_group ON cron_run (grp) WHERE grp IS NOT NULL AND ready IS NULL;
+CREATE INDEX cron_run_route ON cron_run (route, id) WHERE route IS NOT NULL;
+CREATE INDEX cron_run_ready ON cron_run (route, grp, ready, id) WHERE ready IS NOT NULL;
+CREATE INDEX cron_run_expires ON cron_run (expires) WHERE expires IS NOT NULL;
+CREATE UNIQUE INDEX cron_run_unique ON cron_run (unique_key) WHERE unique_key IS NOT NULL;
+
+CREATE TABLE cron_attempt (
+    run    bigint,
+    token  bigint,
+    record bytea NOT NULL,
+    PRIMARY KEY (run, token)
+);
+
+CREATE TABLE cron_output (
+    run    bigint,
+    token  bigint,
+    output text NOT NULL,
+    PRIMARY KEY (run, token)
+);
+
+CREATE TABLE cron_history (
+    page bigint PRIMARY KEY,
+    runs bytea NOT NULL
+);
+
+CREATE TABLE cron_worker (
+    id            bigint PRIMARY KEY,
+    lease_until   bigint NOT NULL,
+    lease         bigint NOT NULL,
+    cancellations bigint NOT NULL,
+    info          text NOT NULL,
+    unreadable    text
+);
+
+CREATE TABLE cron_route (
+    worker  bigint,
+    route   bigint,
+    on_loop bigint NOT NULL,
+    left_at bigint,
+    PRIMARY KEY (worker, route)
+);
+
+CREATE TABLE cron_counter (
+    shard bigint,
+    key   bigint,
+    value bigint NOT NULL,
+    PRIMARY KEY (shard, key)
+) WITH (fillfactor = 20);
+
+CREATE TABLE cron_meta (
+    format            bigint PRIMARY KEY,
+    -- Runs with lower ids came from format 1, where ids were not in order of time.
+    first_ordered_run bigint NOT NULL DEFAULT 1
+);
+INSERT INTO cron_meta VALUES (2);
+
+-- The documented views. In a schema that is shared with an application, a name may be taken.
+
+CREATE FUNCTION cron_time(micros bigint) RETURNS timestamptz LANGUAGE sql STABLE
+    AS $$ SELECT to_timestamp($1 / 1000000) + $1 % 1000000 * interval '1 microsecond' $$;
+
+DO $$ BEGIN
+    CREATE VIEW runs AS
+    SELECT r.id, coalesce(s.name, r.handler) COLLATE "default" AS schedule,
+           (ARRAY['succeeded', 'failed', 'cancelled', 'skipped', 'missed', 'pending', 'running'])[r.state + 1] AS state,
+           (ARRAY['timer', 'catchup', 'manual', 'backfill', 'enqueued'])[r.cause + 1] AS cause,
+           cron_time(r.scheduled_at) AS scheduled_at, cron_time(r.started_at) AS started_at,
+           cron_time(r.finished_at) AS finished_at, r.attempt, coalesce(r.ticks, 1) AS count, r.error
+    FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule;
+EXCEPTION WHEN duplicate_table OR duplicate_object THEN NULL;
+END $$;
+
+DO $$ BEGIN
+    CREATE VIEW schedules AS
+    SELECT name, CASE WHEN spec ~ '^[0-9*]' THEN spec || ' ' || timezone ELSE spec END AS spec, timezone,
+           flags & 1 <> 0 AS paused, cron_time(due) AS next_fire
+    FROM cron_schedule, json_to_record(definition::json) AS given (spec text, timezone text)
+    WHERE flags & 16 = 0;
+EXCEPTION WHEN duplicate_table OR duplicate_object THEN NULL;
+END $$;
