@@ -1,25 +1,22 @@
 //! One connection, driven by the calling thread, with a time limit on every call.
 
-use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::config::SslMode;
-use tokio_postgres::{AsyncMessage, Client};
+use tokio_postgres::Client;
 
+use super::connect::{Notify, Session, connect};
 use super::{Failure, Server};
-use crate::store::Duty;
-
-const CONNECT_WITHIN: Duration = Duration::from_secs(8);
+use crate::store::{Duty, Role};
 
 const DUTY_EVERY: Duration = Duration::from_millis(25);
 
 pub struct Link {
     /// `None` only while it is dropped.
-    parts: Option<(Client, Runtime)>,
+    parts: Option<(Session, Runtime)>,
     pid: u32,
     /// Marks this connection's own notifications.
     pub signature: String,
@@ -28,50 +25,57 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn connect(server: &Server, duty: Duty) -> Result<Link, Failure> {
+    pub fn connect(server: &Server, role: Role, duty: Duty) -> Result<Link, Failure> {
         let runtime =
             Builder::new_current_thread().enable_all().thread_keep_alive(Duration::ZERO).build();
         let runtime = runtime.map_err(|error| Failure::Broken(error.to_string()))?;
-        let tls = server.tls.connector().map_err(Failure::Broken)?;
-        let connecting = async {
-            match server.config.connect(tls.clone()).await {
-                // As in libpq, `prefer` goes on without TLS if the handshake fails.
-                Err(error)
-                    if server.config.get_ssl_mode() == SslMode::Prefer
-                        && error.to_string().contains("TLS") =>
-                {
-                    server.config.clone().ssl_mode(SslMode::Disable).connect(tls).await
-                }
-                result => result,
-            }
-        };
-        let (client, mut connection) = match within(&runtime, CONNECT_WITHIN, &duty, connecting) {
-            Ok(connected) => connected,
-            Err(failure) => {
-                runtime.shutdown_background();
-                return Err(Failure::Broken(failure.into_cause()));
-            }
-        };
-
         let (signature, notified) = (
             format!("{}-{}", std::process::id(), fastrand::u64(..)),
             Arc::new(AtomicBool::new(false)),
         );
         let (own, flag) = (signature.clone(), notified.clone());
-        runtime.spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if matches!(message, AsyncMessage::Notification(note) if note.payload() != own) {
-                    flag.store(true, Relaxed);
-                }
-            }
+        let notify: Notify = Arc::new(move |payload| {
+            flag.fetch_or(payload != own, Relaxed);
         });
-        Ok(Link {
-            parts: Some((client, runtime)),
-            pid: std::process::id(),
-            signature,
-            notified,
-            duty,
-        })
+        let must_write = matches!(role, Role::Engine { .. });
+        let connecting =
+            async { connect(server, must_write, notify).await.map_err(Failure::Broken) };
+        // Connecting keeps time limits of its own.
+        match within(&runtime, Duration::MAX, &duty, connecting) {
+            Ok(session) => {
+                let parts = Some((session, runtime));
+                Ok(Link { parts, pid: std::process::id(), signature, notified, duty })
+            }
+            Err(failure) => {
+                shut_down(runtime);
+                Err(failure)
+            }
+        }
+    }
+
+    fn parts(&self) -> &(Session, Runtime) {
+        self.parts.as_ref().expect("it is not being dropped")
+    }
+
+    /// The database's encoding, as the server announced it.
+    pub fn encoding(&self) -> Option<&str> {
+        self.parts().0.encoding.as_deref()
+    }
+
+    /// Subscribes to the store's notifications, unless a pooler shares the session with others.
+    pub fn listen(&self, server: &Server, limit: Duration) -> Result<(), Failure> {
+        if server.own_session.map_or_else(|| self.is_direct(limit), Ok)? {
+            let listen = format!("LISTEN \"{}\"", server.schema);
+            self.call(limit, |client| client.batch_execute(&listen))?;
+        }
+        Ok(())
+    }
+
+    /// A pooler that moves clients between backends cannot announce the pid of any one of them.
+    fn is_direct(&self, limit: Duration) -> Result<bool, Failure> {
+        let row =
+            self.call(limit, |client| client.query_typed_one("SELECT pg_backend_pid()", &[]))?;
+        Ok(Some(row.try_get(0)?) == self.parts().0.announced_pid)
     }
 
     pub fn call<'a, T, F>(
@@ -82,13 +86,13 @@ impl Link {
     where
         F: Future<Output = Result<T, tokio_postgres::Error>>,
     {
-        let (client, runtime) = self.parts.as_ref().expect("it is not being dropped");
-        within(runtime, limit, &self.duty, work(client))
+        let (session, runtime) = self.parts();
+        within(runtime, limit, &self.duty, work(&session.client))
     }
 
     /// Reads whatever the server has sent, without waiting, and says whether the link is still up.
     pub fn is_usable(&self) -> bool {
-        let Some((client, runtime)) =
+        let Some((session, runtime)) =
             self.parts.as_ref().filter(|_| self.pid == std::process::id())
         else {
             return false;
@@ -98,7 +102,7 @@ impl Link {
             tokio::task::yield_now().await;
             tokio::task::yield_now().await;
         });
-        !client.is_closed()
+        !session.client.is_closed()
     }
 
     pub fn take_notification(&self) -> bool {
@@ -108,28 +112,32 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let Some((client, runtime)) = self.parts.take() else { return };
+        let Some((session, runtime)) = self.parts.take() else { return };
         if self.pid != std::process::id() {
             // A forked child shares the socket and the poller with its parent, and must leave both be.
-            return std::mem::forget((client, runtime));
+            return std::mem::forget((session, runtime));
         }
-        drop(client);
-        // One turn lets the connection say goodbye.
-        runtime.block_on(tokio::task::yield_now());
-        runtime.shutdown_background();
+        drop(session);
+        shut_down(runtime);
     }
 }
 
-fn within<T>(
+fn shut_down(runtime: Runtime) {
+    // One turn lets each connection say goodbye.
+    runtime.block_on(tokio::task::yield_now());
+    runtime.shutdown_background();
+}
+
+fn within<T, E: Into<Failure>>(
     runtime: &Runtime,
     limit: Duration,
     duty: &Duty,
-    work: impl Future<Output = Result<T, tokio_postgres::Error>>,
+    work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure> {
     let (asked, mut work) = (Instant::now(), pin!(work));
     while asked.elapsed() < limit {
         match runtime.block_on(async { tokio::time::timeout(DUTY_EVERY, &mut work).await }) {
-            Ok(result) => return Ok(result?),
+            Ok(result) => return result.map_err(Into::into),
             Err(_) => duty(),
         }
     }

@@ -1,10 +1,9 @@
 //! The store in a PostgreSQL schema.
 
+mod connect;
 mod link;
 mod schema;
-mod tls;
 mod txn;
-mod url;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -12,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use tokio_postgres::error::SqlState;
 
+pub use self::connect::{Server, is_option};
 use self::link::Link;
-use self::txn::Transaction;
-pub use self::url::Server;
+use self::txn::{DURABLE, Transaction};
 use super::{Access, Duty, Role, Store, Txn};
 use crate::error::{Error, Result};
 use crate::time::Span;
@@ -67,7 +66,7 @@ impl Postgres {
             begin_write: format!(
                 "BEGIN ISOLATION LEVEL READ COMMITTED; {settings}; SET LOCAL lock_timeout = {}; \
                  SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; \
-                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off",
+                 SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; {DURABLE}",
                 lock_wait.0 / 1_000
             ),
             begin_read: format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {settings}"),
@@ -81,16 +80,15 @@ impl Postgres {
             return Ok(link);
         }
         let server = &*self.server;
-        let link =
-            Link::connect(server, self.duty.clone()).map_err(|failure| failure.explain(server))?;
+        let link = Link::connect(server, self.role, self.duty.clone())
+            .map_err(|failure| failure.explain(server))?;
         if !self.prepared {
             schema::prepare(&link, server, self.role.may_create())?;
             self.prepared = true;
         }
         if matches!(self.role, Role::Engine { .. }) {
-            let listen = format!("LISTEN \"{}\"", server.schema);
-            // Where a pooler refuses it, the backstop serves alone.
-            let _ = link.call(self.limit, |client| client.batch_execute(&listen));
+            // Where it is refused, the backstop serves alone.
+            let _ = link.listen(server, self.limit);
         }
         self.looked = None;
         Ok(link)
@@ -140,6 +138,7 @@ impl Store for Postgres {
             Access::ReadOnce | Access::WriteOnce => None,
         };
         let mut txn = Transaction::new(&link, &self.server, self.limit, opening);
+        txn.autocommit = access == Access::WriteOnce;
         let done = work(&mut txn).and_then(|()| match access {
             Access::Write => self.prepare_commit(&mut txn, &link),
             _ => txn.flush().map(|_| None),

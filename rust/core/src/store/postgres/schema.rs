@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::link::Link;
-use super::txn::Transaction;
+use super::txn::{DURABLE, Transaction};
 use super::{Failure, Server};
 use crate::error::Result;
 use crate::store::{FORMAT, Txn, too_new};
@@ -15,8 +15,7 @@ pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<()> {
     let refuse = |cause: String| Err(Failure::Lasting(cause).explain(server));
     let schema = &server.schema;
     let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, None);
-    let sql = "SELECT 1::bigint WHERE current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')";
-    if txn.number(sql, &[])?.is_none() {
+    if !matches!(link.encoding(), None | Some("UTF8" | "SQL_ASCII")) {
         return refuse("its encoding cannot hold every name and error; use a UTF8 database".into());
     }
     match format_of(txn, schema)? {
@@ -41,7 +40,7 @@ pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<()> {
         _ => String::new(),
     };
     let script = format!(
-        "{create} SET LOCAL search_path = \"{schema}\"; {} UPDATE cron_meta SET format = {FORMAT}; COMMIT",
+        "{create} SET LOCAL search_path = \"{schema}\"; {} UPDATE cron_meta SET format = {FORMAT}; {DURABLE}; COMMIT",
         MIGRATIONS[format.max(0) as usize..].concat()
     );
     link.call(LIMIT, |client| client.batch_execute(&script))

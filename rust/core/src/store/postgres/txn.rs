@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::{try_join_all, try_join3};
 use tokio_postgres::types::{FromSql, ToSql, Type};
 
 use super::link::Link;
@@ -16,6 +16,10 @@ use crate::store::{Lock, Param, Query, Row, Txn, Write};
 /// Rows in one statement, so that no single call comes near its time limit.
 const ROWS_AT_ONCE: usize = 5_000;
 
+/// Has this transaction's commit wait for the disk. Any setting but `off` does so already.
+pub const DURABLE: &str = "SELECT set_config('synchronous_commit', \
+    coalesce(nullif(current_setting('synchronous_commit'), 'off'), 'on'), true)";
+
 type Value = (Box<dyn ToSql + Sync>, Type);
 
 pub struct Transaction<'a> {
@@ -25,6 +29,8 @@ pub struct Transaction<'a> {
     /// The `BEGIN` and its settings, until they are sent.
     opening: Option<&'a str>,
     unsent: Vec<(String, Vec<Value>)>,
+    /// Makes each flight a durable transaction of its own.
+    pub autocommit: bool,
     pub announces: bool,
     pub new_jobs: usize,
     /// Set when the connection can no longer be trusted.
@@ -44,6 +50,7 @@ impl<'a> Transaction<'a> {
             limit,
             opening,
             unsent: Vec::new(),
+            autocommit: false,
             announces: false,
             new_jobs: 0,
             broken: false,
@@ -60,23 +67,27 @@ impl<'a> Transaction<'a> {
         let (opening, statements) = (self.opening.take(), std::mem::take(&mut self.unsent));
         let schema = format!(" \"{}\".cron_", self.server.schema);
         let schema = schema.as_str();
+        let begin =
+            (self.autocommit && !statements.is_empty()).then(|| format!("BEGIN; {DURABLE}"));
+        let (opening, closing) = (opening.or(begin.as_deref()), begin.as_ref().map(|_| "END"));
         let sent = self.link.call(self.limit, |client| {
-            let open = async move {
-                match opening {
-                    Some(opening) => client.batch_execute(opening).await,
+            let run = |script| async move {
+                match script {
+                    Some(script) => client.batch_execute(script).await,
                     None => Ok(()),
                 }
             };
-            try_join(
-                open,
+            try_join3(
+                run(opening),
                 try_join_all(statements.iter().map(|(sql, values)| async move {
                     let params: Vec<_> =
                         values.iter().map(|(value, kind)| (&**value, kind.clone())).collect();
                     client.query_typed(&sql.replace(" cron_", schema), &params).await
                 })),
+                run(closing),
             )
         });
-        sent.map(|((), mut answers)| answers.pop().unwrap_or_default()).map_err(|failure| {
+        sent.map(|((), mut answers, ())| answers.pop().unwrap_or_default()).map_err(|failure| {
             self.broken |= matches!(failure, Failure::Broken(_));
             failure.explain(self.server)
         })
