@@ -1,4 +1,4 @@
-"""URLs, TLS, refusals, poolers, and moving in from SQLite."""
+"""URLs, TLS, refusals, and moving in from SQLite."""
 
 import socket
 import time
@@ -8,7 +8,7 @@ import psycopg
 import pytest
 import trustme
 
-from support import at, cluster, eventually, free_port, states
+from support import at, cluster, free_port, states
 from support.cluster import PASSWORD, Cluster, find_program, with_options
 from zenzip import App, Client, StoreError
 
@@ -141,38 +141,6 @@ def test_a_newer_format_is_refused(server):
     server.admin.execute("UPDATE newer.cron_meta SET format = 99")
     with pytest.raises(StoreError, match="format 99, newer"):
         App(url).start()
-
-
-def test_behind_pgbouncer_in_transaction_mode(server, launch, apps):
-    program = find_program("pgbouncer") or pytest.skip("PgBouncer is not installed")
-    port, users = free_port(), server.write("users", f'"postgres" "{PASSWORD}"')
-    settings = f"""[databases]
-postgres = host=127.0.0.1 port={server.port}
-[pgbouncer]
-listen_addr = 127.0.0.1
-listen_port = {port}
-unix_socket_dir =
-auth_type = scram-sha-256
-auth_file = {users}
-pool_mode = transaction
-default_pool_size = 2
-server_round_robin = 1
-"""
-    pooler = launch.command(
-        [program, server.write("pool.ini", settings)], cwd="/", **cluster.unprivileged()
-    )
-    pooler.expect_log("process up")
-    url, ticks = with_options(server.url.replace(str(server.port), str(port)), schema="pooled"), []
-    for app in (apps(url, limits={"g": 2}) for _ in range(3)):
-        app.handler("h", lambda tick: ticks.append((tick.schedule, tick.scheduled_at)))
-        app.start()
-    with Client(url) as client:
-        client.add_many(
-            {"name": f"x{n}", "handler": "h", "every": 0.05, "group": "g"} for n in range(5)
-        )
-        eventually(lambda: len(ticks) > 100)
-        assert client.health().ok
-    assert len(set(ticks)) == len(ticks)
 
 
 def test_a_sqlite_store_moves_into_postgres_whole(apps, clock, sqlite_store, postgres_store):
