@@ -167,7 +167,7 @@ def test_a_bad_store_is_named_with_its_cause_and_left_as_it_was(tmp_path, kind):
     [
         "",
         "redis://:hunter2@localhost",
-        "host=db password=hunter2",
+        "hots=db password=hunter2",
         "postgres:/u:hunter2@h",
         "sqlite:///x.db?timeout=1",
         "me:hunter2@localhost:5432/db",

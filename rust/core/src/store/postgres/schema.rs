@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::link::Link;
-use super::txn::Transaction;
+use super::txn::{DURABLE, Transaction};
 use super::{Failure, Server};
 use crate::error::Result;
 use crate::store::{FORMAT, Txn, wrong_format};
@@ -14,7 +14,7 @@ pub const LIMIT: Duration = Duration::from_secs(30);
 pub fn begin_change(schema: &str) -> String {
     format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '30s'; \
-         SET LOCAL lock_timeout = '10s'; SET LOCAL search_path = \"{schema}\"; \
+         SET LOCAL lock_timeout = '10s'; {DURABLE}; SET LOCAL search_path = \"{schema}\"; \
          SELECT pg_advisory_xact_lock(hashtextextended('zenzip {schema} migration', 0))"
     )
 }
@@ -24,8 +24,7 @@ pub fn prepare(link: &Link, server: &Server, may_create: bool) -> Result<i64> {
     let refuse = |cause: String| Err(Failure::Lasting(cause).explain(server));
     let schema = &server.schema;
     let txn: &mut dyn Txn = &mut Transaction::new(link, server, LIMIT, None);
-    let sql = "SELECT 1::bigint WHERE current_setting('server_encoding') IN ('UTF8', 'SQL_ASCII')";
-    if txn.number(sql, &[])?.is_none() {
+    if !matches!(link.encoding(), None | Some("UTF8" | "SQL_ASCII")) {
         return refuse("its encoding cannot hold every name and error; use a UTF8 database".into());
     }
     match txn.format()? {
