@@ -4,16 +4,18 @@ use std::sync::Barrier;
 
 use zenzip_core::clock::Clock;
 use zenzip_core::error::{Error, Result};
-use zenzip_core::store::{Access, Address, Lock, Param, Query, Role, Store, Txn, Verb, Write};
+use zenzip_core::store::{
+    Access, Address, Lock, Param, Query, Role, Sequence, Store, Txn, Verb, Write,
+};
 use zenzip_core::time::{Span, Time};
 
 const fn on_workers(verb: Verb, columns: &'static [&'static str]) -> Write {
     Write { verb, table: "cron_worker", keys: &["id"], columns }
 }
 
-static INSERT: Write = on_workers(Verb::Insert, &["lease_until", "mail", "about"]);
+static INSERT: Write = on_workers(Verb::Insert, &["lease_until", "lease", "cancellations", "info"]);
 static UPSERT: Write = on_workers(Verb::Upsert, INSERT.columns);
-static SET_MAIL: Write = on_workers(Verb::Update, &["mail"]);
+static SET_CANCELLATIONS: Write = on_workers(Verb::Update, &["cancellations"]);
 static DELETE: Write = on_workers(Verb::Delete, &[]);
 
 fn open(address: &Address) -> Box<dyn Store> {
@@ -33,21 +35,21 @@ fn retry_while_busy<T>(
     }
 }
 
-fn row(id: i64, mail: i64, about: &str) -> [Param<'_>; 4] {
-    [id.into(), 0_i64.into(), mail.into(), about.into()]
+fn row(id: i64, cancellations: i64, info: &str) -> [Param<'_>; 5] {
+    [id.into(), 0_i64.into(), 0_i64.into(), cancellations.into(), info.into()]
 }
 
 fn rows(txn: &mut dyn Txn) -> Result<Vec<(i64, i64, String)>> {
-    let query = Query::new("SELECT id, mail, about FROM cron_worker ORDER BY id", &[]);
+    let query = Query::new("SELECT id, cancellations, info FROM cron_worker ORDER BY id", &[]);
     txn.collect(query, |row| Ok((row.int(0)?, row.int(1)?, row.text(2)?.into())))
 }
 
 fn writes_apply_in_order_and_keep_text_as_text(address: &Address) {
-    let text = "'); DROP TABLE cron_worker; -- $1 cron_job \"é\" {a,b} \\ NULL";
+    let text = "'); DROP TABLE cron_worker; -- $1 cron_run \"é\" {a,b} \\ NULL";
     let seen = retry_while_busy(&mut open(address), Access::Write, |txn| {
         txn.write(&INSERT, &[row(1, 0, "a"), row(2, 0, "b"), row(3, 0, "c")].concat())?;
         txn.write(&UPSERT, &[row(2, 5, text), row(i64::MAX, i64::MIN, "")].concat())?;
-        txn.write(&SET_MAIL, &[1_i64.into(), 9_i64.into()])?;
+        txn.write(&SET_CANCELLATIONS, &[1_i64.into(), 9_i64.into()])?;
         txn.write(&DELETE, &[3_i64.into()])?;
         rows(txn)
     });
@@ -79,7 +81,7 @@ fn a_list_selects_each_of_its_items(address: &Address) {
         )?;
         Ok((
             by_id,
-            ids("SELECT id FROM cron_worker WHERE about = ANY($1)", Param::Texts(&["b", "z"]))?,
+            ids("SELECT id FROM cron_worker WHERE info = ANY($1)", Param::Texts(&["b", "z"]))?,
         ))
     });
     assert_eq!(found, (vec![1, 3], vec![2]));
@@ -93,7 +95,9 @@ fn count_together(address: &Address, hold: impl Fn(&mut dyn Txn) -> Result<Optio
             scope.spawn(|| {
                 let mut store = open(address);
                 let add_one = |txn: &mut dyn Txn| match hold(txn)? {
-                    Some(mail) => txn.write(&SET_MAIL, &[1_i64.into(), (mail + 1).into()]),
+                    Some(cancellations) => {
+                        txn.write(&SET_CANCELLATIONS, &[1_i64.into(), (cancellations + 1).into()])
+                    }
                     None => Err(Error::Busy("another has it".into())),
                 };
                 (0..25).for_each(|_| retry_while_busy(&mut store, Access::Write, add_one));
@@ -104,16 +108,17 @@ fn count_together(address: &Address, hold: impl Fn(&mut dyn Txn) -> Result<Optio
 }
 
 fn locks_exclude_one_another(address: &Address) {
-    let mail = |txn: &mut dyn Txn, lock| {
-        let query = Query::new("SELECT mail FROM cron_worker WHERE id = 1", &[]).locking(lock);
+    let cancellations = |txn: &mut dyn Txn, lock| {
+        let query =
+            Query::new("SELECT cancellations FROM cron_worker WHERE id = 1", &[]).locking(lock);
         Ok(txn.collect(query, |row| row.int(0))?.pop())
     };
     for lock in [Lock::Wait, Lock::Skip] {
-        count_together(address, |txn| mail(txn, lock));
+        count_together(address, |txn| cancellations(txn, lock));
     }
     for wait in [true, false] {
         count_together(address, |txn| {
-            if txn.lock("count", wait)? { mail(txn, Lock::None) } else { Ok(None) }
+            if txn.lock("count", wait)? { cancellations(txn, Lock::None) } else { Ok(None) }
         });
     }
 }
@@ -123,7 +128,9 @@ fn many_can_create_it_at_once_and_ids_never_repeat(address: &Address) {
     let mut ids = std::thread::scope(|scope| {
         let take = || {
             together.wait();
-            retry_while_busy(&mut open(address), Access::Write, |txn| txn.new_ids(3))
+            retry_while_busy(&mut open(address), Access::Write, |txn| {
+                txn.new_ids(Sequence::Runs, 3)
+            })
         };
         let threads = Vec::from_iter((0..8).map(|_| scope.spawn(take)));
         Vec::from_iter(threads.into_iter().flat_map(|thread| thread.join().unwrap()))
@@ -131,9 +138,15 @@ fn many_can_create_it_at_once_and_ids_never_repeat(address: &Address) {
     ids.sort_unstable();
     assert_eq!(ids, Vec::from_iter(1..=24));
     let next = retry_while_busy(&mut open(address), Access::Write, |txn| {
-        txn.use_ids_up_to(500).and_then(|_| txn.new_ids(1))
+        txn.use_ids_up_to(Sequence::Runs, 500)?;
+        txn.use_ids_up_to(Sequence::Runs, 400)?;
+        Ok((
+            txn.new_ids(Sequence::Runs, 1)?,
+            txn.last_id(Sequence::Runs)?,
+            txn.last_id(Sequence::Schedules)?,
+        ))
     });
-    assert_eq!(next, [501]);
+    assert_eq!(next, (vec![501], 501, 0));
 }
 
 fn another_connections_news_is_noticed(address: &Address) {

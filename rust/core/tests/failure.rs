@@ -28,6 +28,10 @@ impl Store for Panicky {
         self.0.transact(access, work)
     }
 
+    fn format(&mut self) -> Result<i64> {
+        self.0.format()
+    }
+
     fn is_remote(&self) -> bool {
         false
     }
@@ -46,7 +50,8 @@ fn a_panic_is_logged_as_critical_and_kept_for_health() {
         scheduler_tick: Span::SECOND,
         lease,
         threads: 1,
-        history: 1,
+        tasks: 1,
+        history: None,
         limits: [].into(),
         drive: Drive::Timer,
     };

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use zenzip_core::definition::Definition;
-use zenzip_core::run::RunId;
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::cron::Cron;
 use zenzip_core::timing::zone::Zone;
@@ -87,13 +86,5 @@ fn stored_definitions_that_make_no_sense_are_errors() {
             Definition::from_stored(&format!(r#"{{"spec":"{spec}","timezone":"UTC"}}"#)).is_err(),
             "{spec}"
         );
-    }
-}
-
-#[test]
-fn run_numbers_are_distinct_and_reversible() {
-    let edges = [1, 2, 3, 1_000, 1 << 40, i64::MAX];
-    for id in edges.into_iter().flat_map(|schedule| edges.map(|seq| RunId { schedule, seq })) {
-        assert_eq!(RunId::from_number(id.number()), Some(id));
     }
 }

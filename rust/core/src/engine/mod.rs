@@ -300,12 +300,10 @@ impl Engine {
         let work = match self.outage.retry_at() {
             Some(_) => None,
             None if self.clock_watch.needs_review() => Some(Time::MIN),
-            None => self
-                .scheduler
-                .next_event()
-                .into_iter()
-                .chain(self.expiry.next_pass(self.next_expiry()))
-                .min(),
+            None => {
+                let step = self.scheduler.next_event().map(|at| at - self.scheduler.lead());
+                step.into_iter().chain(self.expiry.next_pass(self.next_expiry())).min()
+            }
         };
         work.into_iter().chain(self.dispatcher.next_timeout()).min()
     }
@@ -316,7 +314,7 @@ impl Engine {
         let event = self
             .next_event()
             .filter(|at| *at <= now || !clock.is_manual())
-            .map(|at| steady + (at - now) - self.scheduler.lead());
+            .map(|at| steady + (at - now));
         let drain = self.dispatcher.active().drain_ends;
         let poll = self.outage.retry_at().unwrap_or(self.next_poll);
         let deadlines = [event, drain, self.scheduler.next_check()];

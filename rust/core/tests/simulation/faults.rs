@@ -77,6 +77,10 @@ impl Store for Faulty {
         self.inner.changed()
     }
 
+    fn format(&mut self) -> Result<i64> {
+        self.inner.format()
+    }
+
     fn is_remote(&self) -> bool {
         self.is_remote
     }

@@ -5,6 +5,7 @@
 
 mod audit;
 mod faults;
+mod inspect;
 mod process;
 mod schedules;
 mod world;
@@ -54,7 +55,11 @@ fn promises_hold_under_faults() {
         "missed",
         "re-run",
         "stale result",
-        "parked",
+        "long queue",
+        "enqueued",
+        "duplicate",
+        "expired",
+        "output of a lost attempt",
         "removed",
     ] {
         assert!(total.get(what) > Some(&0), "no seed had anything {what}");

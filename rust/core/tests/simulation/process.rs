@@ -59,7 +59,7 @@ impl Process {
             let ending = if raises {
                 Ending::Raised(format!("execution {}", handler.execution))
             } else {
-                Ending::Returned
+                Ending::Returned(Some(format!("execution {}", handler.execution)))
             };
             dispatcher.finish(&handler.attempt, ending);
         }
@@ -96,10 +96,11 @@ impl Process {
             };
             let execution = audit.started(&attempt, dispatcher.clock.now());
             assert!(
-                self.handlers.iter().all(|other| other.attempt.id != attempt.id),
+                self.handlers.iter().all(|other| other.attempt.run.id != attempt.run.id),
                 "run {} is doubled",
-                attempt.id
+                attempt.run.id
             );
+            dispatcher.write(&attempt, &format!("execution {execution}"));
             self.handlers.push(Handler {
                 attempt,
                 execution,

@@ -5,22 +5,26 @@ use std::sync::{Arc, Mutex};
 use fastrand::Rng;
 use zenzip_core::clock::{Clock, Source};
 use zenzip_core::control::Control;
+use zenzip_core::definition::Retention;
 use zenzip_core::engine::Declarations;
 use zenzip_core::engine::{Drive, Engine, Settings};
 use zenzip_core::error::Error;
-use zenzip_core::repository::find::Find;
+use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
-use zenzip_core::run::{Run, RunState};
-use zenzip_core::schedule::Schedule;
-use zenzip_core::store::{Access, Address, Lock, Role};
+use zenzip_core::run::{Record, Run, RunId, RunState};
+use zenzip_core::schedule::Owner;
+use zenzip_core::store::{Address, Role};
 use zenzip_core::time::{Span, Time};
 use zenzip_core::worker::Executor;
 use zenzip_core::{lock, os};
 
 use crate::audit::{Audit, Coverage};
 use crate::faults::{Clocks, Faults, Faulty};
+use crate::inspect::Inspector;
 use crate::process::Process;
-use crate::schedules::{Beat, GROUP, GROUP_LIMIT, HANDLER, Recipe};
+use crate::schedules::{
+    Beat, GROUP, GROUP_LIMIT, HANDLER, Recipe, Season, random_args, random_one_off,
+};
 
 pub const LEASE: Span = Span::millis(3_000);
 const STORM: Span = Span::millis(60_000);
@@ -33,7 +37,8 @@ pub struct World {
     clocks: Arc<Clocks>,
     address: Address,
     control: Control,
-    observer: Session,
+    inspector: Inspector,
+    season: Season,
     recipes: Vec<Recipe>,
     processes: Vec<Process>,
     audit: Audit,
@@ -45,7 +50,8 @@ pub struct World {
 impl World {
     pub fn new(seed: u64) -> World {
         let mut rng = Rng::with_seed(seed);
-        let start = Span::SECOND * 1_800_000_000 + Span(rng.i64(0..60_000_000));
+        let season = Season::random(&mut rng);
+        let start = season.across - Time(rng.i64(0..60_000_000));
         let clocks = Arc::new(Clocks(Mutex::new((Time(0), start))));
         let address = Address::parse(":memory:").unwrap();
         let mut session = || {
@@ -54,15 +60,17 @@ impl World {
         };
         let (control, observer) = (Control::new(session(), os::Process::default()), session());
         let schedules = (0..rng.usize(2..6))
-            .map(|n| Recipe::random(format!("s{n}"), n > 2, &mut rng, clocks.wall()));
+            .map(|n| Recipe::random(format!("s{n}"), n > 2, &mut rng, clocks.wall(), &season));
+        let schedules = Vec::from_iter(schedules);
         World {
-            recipes: schedules.collect(),
+            recipes: schedules,
             may_go_back: rng.u8(..3) == 0,
             rng,
             clocks,
             address,
             control,
-            observer,
+            inspector: Inspector(observer),
+            season,
             processes: Vec::new(),
             audit: Audit::default(),
             last_jump: Time::MIN,
@@ -79,12 +87,12 @@ impl World {
             let pause = Span::millis(self.rng.i64(1..1_500));
             self.run_for(pause);
             self.disturb();
+            if self.rng.u8(..10) == 0 {
+                self.inspector.check_tables();
+            }
         }
         self.check_progress();
-        for schedule in self.schedules() {
-            let history = self.history(&schedule);
-            self.audit.check_history(&schedule, &history);
-        }
+        self.check_history();
         self.audit.coverage
     }
 
@@ -108,30 +116,87 @@ impl World {
                 self.note_timings();
             }
             if has_started_one {
-                let schedules = self.schedules();
-                self.audit.check_limits(&self.processes, &schedules);
+                self.audit.check_limits(&self.processes, &self.inspector.claims());
             }
         }
         lock(&self.clocks.0).0 = end;
     }
 
-    fn schedules(&mut self) -> Vec<Schedule> {
-        let read = self.observer.with(Access::Read, |batch| {
-            batch.load(Find::After { id: 0, limit: EVERYTHING }, Lock::None)?;
-            Ok(batch.entries.drain(..).map(|entry| entry.schedule).collect())
-        });
-        read.unwrap()
-    }
-
     /// Oldest first.
-    fn history(&self, schedule: &Schedule) -> Vec<Run> {
-        let records = self.control.history(schedule.name.as_deref(), None, EVERYTHING).unwrap();
+    fn history(&self, name: Option<&str>) -> Vec<Run> {
+        let records = self.control.history(name, &Filter::any(EVERYTHING)).unwrap();
         records.into_iter().rev().map(|record| record.run).collect()
     }
 
     fn note_timings(&mut self) {
-        for schedule in self.schedules() {
-            self.audit.note_timing(&schedule, self.clocks.wall());
+        let (schedules, last_run) = (self.inspector.schedules(), self.inspector.last_run());
+        for schedule in &schedules {
+            self.audit.note_timing(schedule, self.clocks.wall(), last_run);
+        }
+        let exists = |owner: &Owner| {
+            owner.schedule().is_none() || schedules.iter().any(|it| it.id == *owner)
+        };
+        self.audit.requested.retain(|_, (owner, _)| exists(owner));
+    }
+
+    fn check_history(&mut self) {
+        self.inspector.check_tables();
+        let (all, now) = (self.history(None), self.clocks.wall());
+        for run in &all {
+            let attempts = self.control.attempts(run.id).unwrap().into_iter();
+            self.audit
+                .check_run(run, &Vec::from_iter(attempts.map(|(it, output, _)| (it, output))));
+        }
+        let mut listed = self.history(Some(HANDLER)).len();
+        for schedule in self.inspector.schedules() {
+            let runs = self.history(Some(&schedule.name));
+            listed += runs.len();
+            let successes =
+                runs.iter().filter(|run| run.cause.is_tick() && run.state == RunState::Succeeded);
+            match schedule.state.retention.unwrap() {
+                Retention::Count(count) if count as usize == EVERYTHING => {
+                    self.audit.check_ticks(&schedule, &runs, &self.season);
+                }
+                Retention::Count(count) => assert!(successes.count() <= count as usize),
+                Retention::For(length) => {
+                    let oldest = successes.filter_map(|run| run.finished_at).min();
+                    let is_expired = oldest.is_some_and(|at| now - at > length + Span::SECOND * 3);
+                    assert!(
+                        !is_expired || self.audit.clock_went_back,
+                        "{} keeps too much",
+                        schedule.name
+                    );
+                }
+            }
+        }
+        assert_eq!(listed, all.len(), "a run is in no history");
+        // The simulation lasts less than the hour for which these are kept.
+        let kept = self.audit.requested.iter().filter(|(_, (owner, _))| owner.schedule().is_some());
+        for (id, _) in kept.filter(|_| now - self.season.across < Span::HOUR) {
+            assert!(all.iter().any(|run| run.id == *id), "run {id} was lost");
+        }
+    }
+
+    fn note_request(&mut self, name: &str, id: RunId, args: Option<Arc<str>>) {
+        let owner =
+            self.inspector.schedules().into_iter().find(|it| *it.name == *name).map(|it| it.id);
+        self.audit.requested.insert(id, (owner.unwrap_or(Owner::OneOff(id)), args));
+    }
+
+    fn enqueue(&mut self) {
+        let one_offs =
+            Vec::from_iter((0..self.rng.usize(1..4)).map(|_| random_one_off(&mut self.rng)));
+        let last_run = self.inspector.last_run();
+        for (one_off, Record { run, .. }) in
+            one_offs.iter().zip(self.control.enqueue(&one_offs).unwrap())
+        {
+            let is_new = run.id > last_run && !self.audit.requested.contains_key(&run.id);
+            assert!(is_new || one_off.unique.is_some());
+            self.audit.count("duplicate", u64::from(!is_new));
+            if is_new {
+                self.note_request(HANDLER, run.id, one_off.args.clone());
+                self.audit.count("enqueued in all", 1);
+            }
         }
     }
 
@@ -163,7 +228,8 @@ impl World {
             scheduler_tick: Span::millis(250),
             lease: LEASE,
             threads: rng.usize(1..5),
-            history: EVERYTHING as u32,
+            tasks: rng.usize(1..5),
+            history: None,
             limits: [(GROUP.into(), GROUP_LIMIT)].into(),
             drive: if is_calm || rng.u8(..8) > 0 {
                 Drive::Timer
@@ -245,22 +311,36 @@ impl World {
     fn steer(&mut self) {
         let (position, now) = (self.rng.usize(..self.recipes.len()), self.clocks.wall());
         let (name, control) = (self.recipes[position].name.clone(), &self.control);
-        let result = match self.rng.u8(..12) {
+        let mut some_run = |name| {
+            let runs = control.history(Some(name), &Filter::any(3));
+            runs.map(|runs| self.rng.choice(runs).map(|record| record.run))
+        };
+        let (of_schedule, one_off) = (some_run(&name), some_run(HANDLER));
+        let some_run = if self.rng.u8(..4) == 0 { one_off } else { of_schedule }.ok().flatten();
+        let result = match self.rng.u8(..16) {
             0 => control.pause(&name),
             1 | 2 => control.resume(&name),
-            3 | 4 => control.trigger(&name).map(drop),
-            5 => control
-                .backfill(
-                    &name,
-                    now - Span::SECOND * self.rng.i64(100..300),
-                    now - Span::SECOND * 90,
-                )
-                .map(drop),
-            6 | 7 => control.history(Some(&name), None, 3).and_then(|records| {
-                self.rng
-                    .choice(records)
-                    .map_or(Ok(()), |record| control.cancel(record.run.id).map(drop))
+            3 | 4 => {
+                let args = random_args(&mut self.rng);
+                let triggered = control.trigger(&name, Some(&args));
+                triggered.map(|it| self.note_request(&name, it.run.id, Some(args.into())))
+            }
+            5 => {
+                let start = now - Span::SECOND * self.rng.i64(100..300);
+                let ids = control.backfill(&name, start, now - Span::SECOND * 90);
+                ids.map(|ids| {
+                    self.audit.count("long queue", u64::from(ids.len() > 100));
+                    ids.last().into_iter().for_each(|id| self.note_request(&name, *id, None));
+                })
+            }
+            6 | 7 => some_run.map_or(Ok(()), |run| control.cancel(run.id).map(drop)),
+            12 => some_run.map_or(Ok(()), |run| {
+                let again = self.control.rerun(run.id)?;
+                assert_eq!(again.run.scheduled_at, run.scheduled_at);
+                self.note_request(&again.schedule, again.run.id, run.args);
+                Ok(())
             }),
+            13.. => return self.enqueue(),
             8 => control.remove(&name).map(|()| self.audit.count("removed", 1)),
             9 => control.prune(Span::SECOND * 20).map(|names| {
                 self.audit.count("pruned", names.len() as u64);
@@ -268,7 +348,7 @@ impl World {
             }),
             choice => {
                 if choice == 10 {
-                    self.recipes[position].beat = Beat::random(&mut self.rng, now);
+                    self.recipes[position].beat = Beat::random(&mut self.rng, now, &self.season);
                 }
                 return self.add(position);
             }
@@ -277,6 +357,7 @@ impl World {
             !matches!(result, Err(Error::Busy(_) | Error::Unavailable(_) | Error::Unusable(_))),
             "{result:?}"
         );
+        self.note_timings();
     }
 
     /// Once faults stop, all that was fired finishes, and every schedule keeps time again.
@@ -284,8 +365,8 @@ impl World {
         self.is_calm = true;
         self.processes.iter().for_each(|process| *lock(&process.faults) = Faults::default());
         self.start_process();
-        let before = self.schedules();
-        for name in before.iter().filter_map(|schedule| schedule.name.as_deref()) {
+        let before = self.inspector.schedules();
+        for name in before.iter().filter(|it| !it.state.removed).map(|it| &*it.name) {
             self.control.resume(name).unwrap();
         }
         // Cron waits for a clock that was set back to pass its last tick again.
@@ -297,9 +378,19 @@ impl World {
         self.run_for(CALM + planned.unwrap_or_default().max(Span::ZERO));
 
         let now = self.clocks.wall();
-        for schedule in self.schedules() {
-            assert!(schedule.name.is_some(), "a removed schedule lingers");
-            let (name, history) = (schedule.name(), self.history(&schedule));
+        let one_offs = self.history(Some(HANDLER));
+        let is_late = |run: &&Run| !run.state.is_finished() && run.ready_at < now - Span::SECOND;
+        assert_eq!(one_offs.iter().find(is_late), None, "a one-off made no progress");
+        self.audit.count(
+            "expired",
+            self.audit
+                .coverage
+                .get("enqueued in all")
+                .map_or(0, |all| all.saturating_sub(one_offs.len() as u64)),
+        );
+        for schedule in self.inspector.schedules() {
+            assert!(!schedule.state.removed, "a removed schedule lingers");
+            let (name, history) = (&schedule.name, self.history(Some(&schedule.name)));
             let stuck = history
                 .iter()
                 .find(|run| !run.state.is_finished() && run.fired_at < now - Span::SECOND);
@@ -311,9 +402,9 @@ impl World {
             let is_recent = |run: &Run| {
                 run.state == RunState::Succeeded && run.fired_at > now - Span::SECOND * 12
             };
-            let is_one_off = schedule.definition.timing.spec().starts_with("once");
+            let is_once = schedule.definition.timing.spec().starts_with("once");
             assert!(
-                is_one_off || history.iter().any(is_recent),
+                is_once || history.iter().any(is_recent),
                 "{name} has stopped running: {:?}",
                 schedule.state
             );
