@@ -96,7 +96,7 @@ def test_add_many_is_all_or_nothing(app, bad, cause):
 
 
 def test_status_lists_by_prefix_in_pages(client):
-    every = ["a", "b%1", "b:1", "b:2", "b:é", "b_1", "c'; DROP TABLE cron_job; --"]
+    every = ["a", "b%1", "b:1", "b:2", "b:é", "b_1", "c'; DROP TABLE cron_schedule; --"]
     client.add_many({"name": name, "handler": "h", "every": 60} for name in reversed(every))
     assert names(client.status()) == every
     assert names(client.status(prefix="b:", limit=2)) == ["b:1", "b:2"]

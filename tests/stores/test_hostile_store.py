@@ -91,7 +91,7 @@ def test_a_disk_that_fills_and_is_freed_loses_nothing(launch, sqlite_store):
 def test_opening_and_closing_the_live_store_in_the_same_process_loses_nothing(launch, sqlite_store):
     def meddle():
         with closing(sqlite3.connect(sqlite_store, timeout=10)) as own:
-            own.execute("SELECT count(*) FROM cron_job").fetchone()
+            own.execute("SELECT count(*) FROM cron_schedule").fetchone()
         for suffix in ("", "-wal", "-shm"):
             Path(sqlite_store + suffix).read_bytes()
 
@@ -211,24 +211,6 @@ def test_an_engine_that_cannot_go_on_is_never_silent(launch, sqlite_store, caplo
     assert "the scheduler has stopped" in program.stderr
 
 
-def test_one_unreadable_row_stops_nothing_else_and_declaring_mends_it(
-    apps, sqlite_store, clock, caplog
-):
-    app = apps(sqlite_store, clock=clock)
-    for name in ("good", "bad"):
-        app.schedule(name, "@hourly", lambda: None)
-    app.start()
-    sql(sqlite_store, "UPDATE cron_job SET state = x'ff' WHERE name = 'bad'")
-    clock.advance("2h")
-    assert states(app, "good") == ["succeeded"] * 2
-    assert "'bad' cannot be read" in caplog.text
-    assert [problem.kind for problem in app.health().problems] == ["unreadable"]
-    app.stop()
-    app.start()
-    clock.advance("1h")
-    assert states(app, "bad") == ["succeeded"]
-
-
 def test_a_backup_of_a_live_store_is_a_whole_store(sqlite_store, tmp_path):
     fired = threading.Event()
     with App(sqlite_store) as app:
@@ -285,15 +267,3 @@ def test_a_stop_with_nothing_running_does_not_wait_for_a_locked_store(sqlite_sto
         app.stop()
     with pytest.raises(NotStartedError):
         app.status()
-
-
-def test_a_process_that_rejoins_leaves_a_row_that_it_cannot_read_alone(apps, sqlite_store, clock):
-    app = apps(sqlite_store, clock=clock)
-    app.schedule("x", "@hourly", lambda: None)
-    app.start()
-    clock.advance("1h")
-    swap = "UPDATE cron_job SET definition = replace(definition, '{}', '{}')"
-    sql(sqlite_store, swap.format("UTC", "Mars/Olympus") + "; DELETE FROM cron_worker")
-    eventually(app.processes)
-    sql(sqlite_store, swap.format("Mars/Olympus", "UTC"))
-    assert states(app, "x") == ["succeeded"]

@@ -76,12 +76,13 @@ impl Control {
                     "no live process is running these schedules".into(),
                 );
             }
+            learn_of_unreadable(batch, &presence)?;
             find_stuck(batch, &mut findings)?;
             find_failing(batch, &presence, &mut findings)?;
             find_overdue(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
             find_unlimited_groups(batch, &presence, &mut findings)?;
             find_overdue_one_offs(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
-            find_unreadable(batch, &presence, &mut findings)?;
+            report_unreadable(batch, &presence, &mut findings);
             Ok(findings.problems)
         })
     }
@@ -110,7 +111,7 @@ fn find_overdue_one_offs(
     by: Time,
     findings: &mut Findings,
 ) -> Result<()> {
-    for first in runs::first_in_each_line(batch.txn, EXAMINED)? {
+    for first in runs::first_in_each_line(batch.txn, batch.unreadable, EXAMINED)? {
         let late = (batch.cx.now - first.ready).rough();
         let has_limit =
             || presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group));
@@ -135,12 +136,8 @@ fn not_started(late: Span) -> String {
     format!("has a run overdue by {late}, which no process has started")
 }
 
-/// Those that were met on the way here, and those that live workers have met.
-fn find_unreadable(
-    batch: &mut Batch<'_>,
-    presence: &Presence,
-    findings: &mut Findings,
-) -> Result<()> {
+/// Adds the rows that live workers cannot read to those that this call may meet itself.
+fn learn_of_unreadable(batch: &mut Batch<'_>, presence: &Presence) -> Result<()> {
     for (worker, rows) in workers::reported_unreadable(batch.txn)? {
         for row in rows {
             if presence.is_live(worker) && row.row.exists(batch.txn)? {
@@ -148,6 +145,10 @@ fn find_unreadable(
             }
         }
     }
+    Ok(())
+}
+
+fn report_unreadable(batch: &Batch<'_>, presence: &Presence, findings: &mut Findings) {
     for row in batch.unreadable.iter() {
         findings.note("unreadable", row.name.as_deref(), row.detail());
     }
@@ -156,7 +157,6 @@ fn find_unreadable(
             format!("a process's row cannot be read ({cause}); it goes when that process ends");
         findings.note("unreadable", None, detail);
     }
-    Ok(())
 }
 
 fn find_failing(batch: &mut Batch<'_>, presence: &Presence, findings: &mut Findings) -> Result<()> {

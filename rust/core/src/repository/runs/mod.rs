@@ -10,7 +10,7 @@ pub(super) use self::save::INSERT_FULL;
 pub use self::search::Filter;
 pub(super) use self::search::first_ordered_run;
 use super::routes::Route;
-use super::unreadable::{RowId, Unreadable, UnreadableRows};
+use super::unreadable::{RowId, Unreadable, UnreadableRows, except};
 use super::{Batch, codec};
 use crate::definition::{Definition, Definitions, OneOff};
 use crate::error::{Error, Result};
@@ -116,9 +116,12 @@ pub fn unique_key(one_off: &OneOff) -> Option<String> {
 }
 
 /// The first one-off of each handler and group. It hops along the index, past the rest.
-pub fn first_in_each_line(txn: &mut dyn Txn, most: usize) -> Result<Vec<FirstInLine>> {
-    let sql = "SELECT route, grp, handler, ready FROM cron_run \
-               WHERE ready IS NOT NULL AND (route, grp) > ($1, $2) ORDER BY route, grp, ready LIMIT 1";
+pub fn first_in_each_line(txn: &mut dyn Txn, unreadable: &UnreadableRows, most: usize) -> Result<Vec<FirstInLine>> {
+    let sql = &format!(
+        "SELECT route, grp, handler, ready FROM cron_run
+         WHERE ready IS NOT NULL AND (route, grp) > ($1, $2) {} ORDER BY route, grp, ready LIMIT 1",
+        except(&unreadable.runs())
+    );
     let mut found = Vec::<FirstInLine>::new();
     while found.len() < most {
         let (route, group) = found.last().map_or((Route(i64::MIN), ""), |it| (it.route, &it.group));
