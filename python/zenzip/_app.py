@@ -12,8 +12,10 @@ from zenzip._clock import Clock, core_clock
 from zenzip._control.calls import Controls
 from zenzip._control.context import StoreHandle
 from zenzip._declaring.events import Subscription, TimeEvents, check_event
-from zenzip._declaring.handlers import Function, Wrapper
+from zenzip._declaring.handlers import Function
 from zenzip._declaring.registry import Registry, no_handler
+from zenzip._declaring.wrappers import Wrapper
+from zenzip._hosts import green
 from zenzip._running.lifecycle import Lifecycle
 from zenzip.errors import InvalidScheduleError
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from datetime import tzinfo
     from types import ModuleType
 
+    from zenzip._running.runtime import Runtime
     from zenzip.options import Duration, Options
     from zenzip.values import Run
 
@@ -181,7 +184,8 @@ class App(Controls):
     def wrap(self, factory: _W) -> _W:
         """Enters the context manager `factory(tick)` around each run, where the handler runs.
 
-        The first to be added is the outermost. It also works as a decorator.
+        It may be sync or async. The first to be added is the outermost. After a timeout it sees
+        `TimeoutError`. This also works as a decorator.
         """
         if not callable(factory):
             raise InvalidScheduleError(
@@ -199,7 +203,10 @@ class App(Controls):
         return [declaration for declaration, _ in self._registry.checked_entries()]
 
     def start(self) -> None:
-        """Returns once the schedules are stored and armed. If it is started, it does nothing."""
+        """Returns once the schedules are stored and armed. If it is started, it does nothing.
+
+        In the master process of gunicorn or uWSGI, it stores them and each worker runs them.
+        """
         self._lifecycle.start()
 
     async def astart(self) -> None:
@@ -256,9 +263,11 @@ class App(Controls):
 
     def run_due(self) -> list[Run]:
         """Runs all that is due, waits for one attempt of each, and returns those runs."""
-        engine = self._lifecycle.require_runtime().engine
-        with self._lifecycle.blocking("run_due()", "await app.arun_due()"):
-            return self._waiter.runs(engine.run_due())
+        return self._run_due(self._lifecycle.require_runtime())
+
+    def _run_due(self, runtime: Runtime) -> list[Run]:
+        with runtime.blocking("run_due()", "await app.arun_due()"):
+            return self._waiter.runs(green.call(runtime.engine.run_due))
 
     async def arun_due(self) -> list[Run]:
         from zenzip._bridge import in_thread
@@ -266,12 +275,9 @@ class App(Controls):
         return await in_thread(self.run_due)
 
     def tick(self) -> list[Run]:
-        """Starts without a timer, runs what is due, and stops. Call it from an outside timer."""
-        self._lifecycle.start_for_one_tick()
-        try:
-            return self.run_due()
-        finally:
-            self.stop()
+        """Runs what is due, for an outside timer, and leaves the app started or not as it was."""
+        with self._lifecycle.for_one_tick() as runtime:
+            return [] if runtime is None else self._run_due(runtime)
 
     def nudge(self) -> None:
         """Asks for a check of what is due, once a second at most. It never waits or raises."""

@@ -2,9 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+)
+from contextvars import Context, copy_context
 from typing import Any, TypeAlias, TypeVar
 
 _T = TypeVar("_T")
@@ -52,6 +58,68 @@ def block_on(
             return None, error
 
     return _unpack(asyncio.run_coroutine_threadsafe(call(), loop).result())
+
+
+class OnLoop:
+    """Gives a thread the use of one running loop."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def finish(self, awaitable: Awaitable[Any]) -> object:
+        return block_on(self._loop, awaitable)
+
+    def borrow(self) -> AbstractContextManager[asyncio.AbstractEventLoop]:
+        return nullcontext(self._loop)
+
+
+@contextmanager
+def entered_on(
+    loop: asyncio.AbstractEventLoop,
+    context: AbstractAsyncContextManager[Any],
+    finish: Callable[[Awaitable[Any]], object],
+) -> Iterator[None]:
+    """Holds an async context manager open on `loop`, around a block on this thread.
+
+    One task enters and exits it, as task groups and timeouts require. The block sees the context
+    variables that it sets. `finish` waits for the entry, which an abort may cut short.
+    """
+    entered, block_ended = Future[Context | None](), Future[BaseException | None]()
+    entered.set_running_or_notify_cancel()
+    block_ended.set_running_or_notify_cancel()
+
+    async def hold() -> _Outcome:
+        try:
+            async with context:
+                entered.set_result(copy_context())
+                if error := await asyncio.wrap_future(block_ended):
+                    raise error
+        except BaseException as error:
+            return None, error
+        return None, None
+
+    async def entry() -> None:
+        await asyncio.wrap_future(entered)
+
+    held = asyncio.run_coroutine_threadsafe(hold(), loop)
+    held.add_done_callback(lambda _: None if entered.done() else entered.set_result(None))
+    try:
+        finish(entry())
+    except BaseException:
+        loop.call_soon_threadsafe(held.cancel)
+        raise
+    if (variables := entered.result()) is None:
+        raise held.result()[1] or asyncio.CancelledError
+    tokens = [variable.set(value) for variable, value in variables.items()]
+    try:
+        yield
+    except BaseException as error:
+        block_ended.set_result(error)
+    else:
+        block_ended.set_result(None)
+    for token in tokens:
+        token.var.reset(token)
+    _unpack(held.result())
 
 
 def is_being_cancelled(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from zenzip import _core
+from zenzip._hosts import green
 from zenzip._running.lifecycle import lifecycles
 from zenzip.errors import BlockingCallError
 
@@ -60,7 +61,7 @@ class Clock:
                         "let time pass with tick.signal.wait()"
                     )
                 stack.enter_context(app.blocking(f"clock.{name}()", f"await clock.a{name}()"))
-            move(duration)
+            green.call(move, duration)
 
     def __repr__(self) -> str:
         return f"Clock({self.now.isoformat()})"

@@ -6,8 +6,7 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Awaitable
-from typing import Any
+from typing import Any, NoReturn
 
 from zenzip import _core
 from zenzip._app import App, lifecycle_of
@@ -15,7 +14,9 @@ from zenzip._children import system
 from zenzip._children.child_attempt import ChildAttempt
 from zenzip._children.child_channel import Channel
 from zenzip._children.child_importer import Importer
+from zenzip._children.child_loops import ChildLoops
 from zenzip._declaring.handlers import Handler, is_clean_exit
+from zenzip._declaring.wrappers import handlers_own
 from zenzip._running.lifecycle import Lifecycle, lifecycles
 from zenzip._tick import Tick
 from zenzip._tracebacks import format_error
@@ -28,53 +29,68 @@ def _find_app(store: str, timezone: str) -> Lifecycle:
     return next(same_store, None) or lifecycle_of(App(store, timezone=timezone))
 
 
-def _finish(awaitable: Awaitable[Any]) -> object:
-    # Every isolated run starts an interpreter, and most do not need asyncio.
-    import asyncio
+class _Child:
+    def __init__(self, request: dict[str, Any], channel: Channel) -> None:
+        self._request, self._channel, self._pid = request, channel, os.getpid()
+        self._attempt = ChildAttempt(request["attempt"])
+        self._attempt.listen_for_abort()
+        self._importer = Importer(request["script_package"], self._run_and_exit, self._refuse)
 
-    async def wait() -> object:
-        return await awaitable
+    def run(self) -> None:
+        try:
+            result = self._call_handler()
+            kept = result if self._request["keeps_result"] else None
+            outcome = "returned", _core.result_json(kept)
+        except Skip as skip:
+            outcome = "skipped", skip.reason
+        except BaseException as error:
+            outcome = "failed", format_error(handlers_own(error) or error)
+        self._report(*outcome)
 
-    return asyncio.run(wait())
+    def _call_handler(self) -> object:
+        request, load = self._request, self._importer.load
+        wrappers = [load(*wrapper) for wrapper in request["wrappers"]]
+        handler = Handler(load(*request["handler"]), f"schedule {self._attempt.schedule!r}")
+        self._channel.take_over_logging(request["levels"])
 
+        lifecycle = _find_app(*request["app"])
+        lifecycle.mark_started_elsewhere()
+        tick, loops = Tick(self._attempt, lifecycle.app), ChildLoops()
+        # An exit during the imports above is a failure, since the handler has not run.
+        try:
+            if handler.is_async:
+                return loops.finish(handler.acall_wrapped(tick, tick, wrappers))
+            return handler.call_wrapped(tick, tick, wrappers, loops)
+        except SystemExit as error:
+            if is_clean_exit(error):
+                return None
+            raise
 
-def _run(request: dict[str, Any], channel: Channel) -> object:
-    attempt, importer = ChildAttempt(request["attempt"]), Importer(*request["script"])
-    attempt.listen_for_abort()
-    wrappers = [importer.load(*wrapper) for wrapper in request["wrappers"]]
-    handler = Handler(importer.load(*request["handler"]), f"schedule {attempt.schedule!r}")
-    channel.take_over_logging(request["levels"])
+    def _report(self, kind: str, content: str) -> None:
+        if os.getpid() == self._pid:
+            self._channel.acquire()
+            self._channel.send("outcome", (kind, content))
+            self._channel.release()
+            logging.root.handlers.clear()
 
-    lifecycle = _find_app(*request["app"])
-    lifecycle.mark_started_elsewhere()
-    tick = Tick(attempt, lifecycle.app)
-    # An exit during the imports above is a failure, since the handler has not run.
-    try:
-        if handler.is_async:
-            return _finish(handler.acall_wrapped(tick, tick, wrappers))
-        return handler.call_wrapped(tick, tick, wrappers, _finish)
-    except SystemExit as error:
-        if is_clean_exit(error):
-            return None
-        raise
+    def _run_and_exit(self) -> NoReturn:
+        """Exits as a program does, with exit hooks and flushed files, but unwinds no frame."""
+        self.run()
+        import ctypes
+
+        ctypes.pythonapi.Py_Exit(0)
+        raise AssertionError("Py_Exit has returned")
+
+    def _refuse(self, cause: str) -> NoReturn:
+        self._report("failed", f"isolation='process' cannot run this handler: {cause}")
+        os._exit(1)
 
 
 def main(request: dict[str, Any]) -> None:
     _core.die_with(request["parent"])
-    channel, own_pid = Channel(system.inherited_pipe(sys.argv[-1])), os.getpid()
+    channel = Channel(system.inherited_pipe(sys.argv[-1]))
     sys.argv = request["argv"]
     # The parent reads the output as it comes, and a crash must not lose what was buffered.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
-    try:
-        result = _run(request, channel)
-        outcome = "returned", _core.result_json(result if request["keeps_result"] else None)
-    except Skip as skip:
-        outcome = "skipped", skip.reason
-    except BaseException as error:
-        outcome = "failed", format_error(error)
-    if os.getpid() == own_pid:
-        channel.acquire()
-        channel.send("outcome", outcome)
-        channel.release()
-        logging.root.handlers.clear()
+    _Child(request, channel).run()

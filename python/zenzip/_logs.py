@@ -34,6 +34,16 @@ def write(level: int, message: str) -> None:
         emit(log.makeRecord(log.name, level, "", 0, "%s", (printable(message),), None))
 
 
+def lacks_threads(error: Exception) -> None:
+    write(logging.WARNING, f"runs may wait, as no thread can be started: {error}")
+
+
+def forward(engine: _core.Engine) -> None:
+    """Logs the records that the core has queued."""
+    for level, message in engine.take_logs():
+        write(level, message)
+
+
 def subject_of(attempt: _core.Attempt) -> str:
     kind = "handler" if attempt.cause == "enqueued" else "schedule"
     return f"{kind} {attempt.schedule!r}: run {attempt.run_id}, attempt {attempt.number},"

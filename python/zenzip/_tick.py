@@ -6,7 +6,9 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar, Unpack
 
+from zenzip import _core
 from zenzip._control.calls import Controls
+from zenzip._hosts import green
 from zenzip.errors import AbortedError, BlockingCallError
 
 if TYPE_CHECKING:
@@ -90,6 +92,8 @@ class Signal:
             raise BlockingCallError(
                 "signal.wait() would block the event loop; use `await tick.signal.sleep()` instead"
             )
+        if isinstance(self._attempt, _core.Attempt):
+            return green.call(self._attempt.wait, seconds)
         return self._attempt.wait(seconds)
 
     async def sleep(self, seconds: Duration) -> None:
@@ -103,7 +107,7 @@ class Signal:
             raise AbortedError(reason)
 
     def __repr__(self) -> str:
-        return f"Signal(reason={self.reason!r})"
+        return f"Signal(reason={self._attempt.reason!r})"
 
 
 class Tick:

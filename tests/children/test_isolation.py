@@ -27,9 +27,8 @@ def wrapper(tick):
     {body}
 
 app.schedule("other", "@yearly", lambda: None)
-app.start()
-say("ready")
 app.run_forever()
+say("stopped")
 """
 
 
@@ -40,7 +39,7 @@ def isolated(launch, sqlite_store):
 
         def run(body, options="", kind=""):
             program = launch(SCRIPT.format(body=body, options=options, kind=kind), sqlite_store)
-            program.expect("ready")
+            eventually(client.processes)
             return program, client.trigger("x"), client
 
         yield run
@@ -61,7 +60,7 @@ def test_the_child_gets_its_tick_and_wrappers_and_starts_no_scheduler(isolated, 
     assert run.wait(20).state == "succeeded"
     assert program.expect("tick") == ["1", "Japan", str(run.id), "1"]
     assert program.said("wrapped") == program.said("child") != [[str(program.pid)]]
-    assert len(program.said("ready")) == 1
+    assert (program.stop(), len(program.said("stopped"))) == (0, 1)
 
 
 def test_the_childs_traceback_and_logs_come_back_once(isolated):
@@ -160,28 +159,142 @@ def test_the_child_calls_the_very_layer_that_was_declared(launch):
 def job():
     say("job")
 
-with app:
-    app.trigger("x").wait()
+if __name__ == "__main__":
+    with app:
+        app.trigger("x").wait()
 """
     program = launch(DECORATOR + script)
     assert (program.wait(), program.lines) == (0, ["decorated", "job"])
 
 
-def test_the_child_repeats_nothing_of_the_scripts_main_program(launch):
+def test_run_forever_ends_the_childs_import_and_unwinds_nothing(launch):
     script = """
+        import atexit, contextlib
         app = zenzip.App(":memory:")
+        DRY_RUN = False
+        DRY_RUN = bool(sys.argv[1:])
+
+        @app.schedule("x", every="10ms", isolation="process")
+        def job():
+            global unflushed
+            unflushed = open("note", "w")
+            unflushed.write("kept")
+            atexit.register(say, "exit", DRY_RUN)
+
         try:
-            app.start()
-            say("main")
-            WORD = "job"
-
-            def job():
-                say(WORD)
-
-            app.schedule("x", "@yearly", job, isolation="process")
-            say(app.trigger("x").wait().state)
+            app.run_forever()
         finally:
-            say("cleanup")
+            say("cleanup", os.getpid())
+    """
+    program = launch(script, None, "--dry-run")
+    assert program.expect("exit") == ["True"]
+    assert program.stop() == 0
+    assert program.said("cleanup") == [[str(program.pid)]]
+    assert (launch.folder / "note").read_text() == "kept"
+
+
+JOB = """
+app = zenzip.App(STORE)
+
+def job():
+    say("job")
+
+declare = lambda: app.schedule("x", "@yearly", job, isolation="process")
+"""
+
+
+@pytest.mark.parametrize(
+    "main",
+    [
+        "declare(); app.start()",
+        "app.start(); declare()",
+        "declare(); asyncio.run(app.astart())",
+        "app.handler('h', job); app.start(); app.enqueue('h', isolation='process')",
+    ],
+)
+def test_a_script_that_starts_its_app_without_a_guard_is_refused(launch, sqlite_store, main):
+    program = launch(f"{JOB}{main}\nsay('main')", sqlite_store)
+    assert (program.wait(), program.lines) == (1, [])
+    assert "InvalidScheduleError" in program.stderr and "no main guard" in program.stderr
+
+
+GUARDED = """
+declare()
+if __name__ == "__main__":
+    with app:
+        say("main")
+        sys.stdin.readline()
+        say("error", app.trigger("x").wait().error)
+"""
+
+
+@pytest.mark.parametrize(
+    ("edited", "error"),
+    [
+        ("\n" * 30 + JOB + GUARDED, "None"),
+        (JOB + "app.start(); say('main')", "no main guard"),
+        (JOB + "app.start(); app.trigger('x')" + GUARDED, "uses the started app"),
+    ],
+)
+def test_an_edit_never_makes_the_child_run_the_main_program(launch, sqlite_store, edited, error):
+    program = launch.python(launch.write(JOB + GUARDED, sqlite_store, "main.py"))
+    program.expect("main")
+    launch.write(edited, sqlite_store, "main.py")
+    program.tell()
+    assert error in " ".join(program.expect("error"))
+    assert (program.wait(), len(program.said("main"))) == (0, 1)
+
+
+def test_importing_a_module_starts_nothing_but_the_handlers_own_app_starts(launch, sqlite_store):
+    launch.write("app = zenzip.App(STORE); app.start()", sqlite_store, "late.py")
+    jobs = """
+        app = zenzip.App(STORE)
+        app.start()
+
+        @app.schedule("x", "@yearly", isolation="process", keep_result=True)
+        def job():
+            import late
+
+            with zenzip.App(":memory:") as own:
+                own.schedule("inner", "@yearly", lambda: None)
+                return [own.trigger("inner").wait(10).state, len(late.app.processes())]
+    """
+    launch.write(jobs, sqlite_store, "jobs.py")
+    program = launch("import jobs; say('result', *jobs.app.trigger('x').wait().result)")
+    assert program.expect("result") == ["succeeded", "1"]
+
+
+def test_a_script_that_ends_with_tick_needs_no_guard(launch, sqlite_store):
+    main = """
+from datetime import UTC, datetime
+app.schedule("x", {"once": datetime(2020, 1, 1, tzinfo=UTC)}, job, isolation="process")
+say(*[run.state for run in app.tick()])
+"""
+    program = launch(JOB + main, sqlite_store)
+    assert (program.wait(), program.lines) == (0, ["job", "succeeded"])
+
+
+def test_an_async_wrapper_in_the_child_surrounds_a_sync_handler_and_sees_its_timeout(launch):
+    script = """
+        import contextlib
+        app = zenzip.App(":memory:")
+
+        @app.wrap
+        @contextlib.asynccontextmanager
+        async def wrapper(tick):
+            try:
+                yield
+            except BaseException as error:
+                say("saw", type(error).__name__, os.getpid())
+                raise
+
+        @app.schedule("x", every="10ms", isolation="process", timeout=3)
+        def job():
+            say("job", os.getpid())
+            time.sleep(600)
+
+        app.run_forever()
     """
     program = launch(script)
-    assert (program.wait(), program.lines) == (0, ["main", "job", "succeeded", "cleanup"])
+    assert program.expect("saw") == ["TimeoutError", *program.expect("job")]
+    program.kill()

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import contextvars
 import threading
 
 import pytest
@@ -143,7 +144,9 @@ def test_async_handlers_do_not_wait_for_a_thread(new_app, clock):
     assert states(app, "x") == ["succeeded"] * 2
 
 
-def test_ten_thousand_waiting_handlers_need_no_thread_each(app, clock):
+def test_ten_thousand_waiting_handlers_need_no_thread_each(new_app, clock):
+    app = new_app(tasks=10_000)
+
     async def main():
         everyone, threads = asyncio.Barrier(10_000), set()
 
@@ -211,3 +214,101 @@ def test_waiting_on_the_signal_is_refused_on_the_loop_and_works_in_a_thread(app,
     clock.advance(5)
     assert app.status("x").last_duration.seconds == 1
     assert "await tick.signal.sleep()" in app.status("x").last_error
+
+
+LABEL = contextvars.ContextVar("label", default=None)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_async_wrapper_surrounds_a_sync_handler_from_one_task(app, clock, fails):
+    steps = []
+
+    @contextlib.contextmanager
+    def sync_wrapper(tick):
+        yield steps.append(threading.current_thread())
+        steps.append(LABEL.get())
+
+    @contextlib.asynccontextmanager
+    async def async_wrapper(tick):
+        task, token = asyncio.current_task(), LABEL.set("set")
+        try:
+            yield
+        except ZeroDivisionError:
+            steps.append("suppressed")
+        LABEL.reset(token)
+        steps.append(asyncio.current_task() is task)
+
+    def handler():
+        steps.append((LABEL.get(), steps.pop() is threading.current_thread()))
+        return 1 / (not fails)
+
+    app.wrap(sync_wrapper)
+    app.wrap(async_wrapper)
+    app.schedule("x", "@hourly", handler)
+    app.start()
+    clock.advance("1h")
+    assert steps == [("set", True), *["suppressed"] * fails, True, None]
+    assert states(app) == ["succeeded"]
+
+
+@pytest.mark.parametrize("fault", ["ValueError", "TimeoutError"])
+def test_an_async_wrapper_that_fails_or_hangs_on_entry_fails_the_run(app, clock, fault):
+    calls = []
+
+    @app.wrap
+    @contextlib.asynccontextmanager
+    async def wrapper(tick):
+        if fault == "ValueError":
+            raise ValueError
+        yield await tick.signal.sleep("1h")
+
+    app.schedule("x", {"once": clock.now}, calls.append, timeout="1m")
+    app.start()
+    clock.advance("2m")
+    assert fault in app.history()[0].wait(10).error.splitlines()[-1] and not calls
+
+
+def test_an_async_wrapper_surrounds_a_sync_listener(app, clock):
+    steps = []
+
+    @app.wrap
+    @contextlib.asynccontextmanager
+    async def wrapper(tick):
+        yield steps.append("enter")
+        steps.append("exit")
+
+    app.on("cron:hour", lambda: steps.append("listen"))
+    app.start()
+    clock.advance("1h")
+    assert steps == ["enter", "listen", "exit"]
+
+
+async def sleep_for_an_hour(tick):
+    await tick.signal.sleep("1h")
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        sleep_for_an_hour,
+        lambda tick: tick.signal.wait(),
+        lambda tick: tick.signal.wait() and tick.signal.raise_if_aborted(),
+    ],
+)
+def test_wrappers_see_a_timeout_however_the_handler_ends(app, clock, handler):
+    seen = []
+
+    @app.wrap
+    @contextlib.contextmanager
+    def wrapper(tick):
+        try:
+            yield
+        except Exception as error:
+            seen.append(type(error))
+            raise
+
+    app.schedule("x", {"once": clock.now}, handler, timeout="1m")
+    app.start()
+    clock.advance("2m")
+    assert seen == [TimeoutError]
+    assert app.history()[0].error.count("TimeoutError") == 1

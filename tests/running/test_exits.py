@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -175,3 +176,18 @@ def test_leaving_waits_for_a_drain_that_a_restart_has_overtaken(launch, sqlite_s
     main = "go = threading.Event(); app.start(); go.wait(); app.start(); app.pause('x')"
     program = launch(DRAINING.format(work=work, main=main), sqlite_store)
     assert (program.wait(), program.said("finished")) == (0, [[]])
+
+
+def test_showing_the_signal_does_not_count_as_seeing_an_abort(app, client):
+    started = threading.Event()
+
+    @app.schedule("x", "@yearly")
+    def job(tick):
+        started.set()
+        eventually(lambda: "shutdown" in repr(tick.signal))
+
+    app.start()
+    app.trigger("x")
+    started.wait()
+    app.stop(drain=0)
+    assert states(client) == ["succeeded"]

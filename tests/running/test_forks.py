@@ -89,6 +89,39 @@ def test_a_handler_can_use_multiprocessing(launch, store, method):
         check_one_run_per_tick(program, client)
 
 
+POOL = """
+    from concurrent.futures import ProcessPoolExecutor
+
+    def count_threads(_=None):
+        import starts_on_import
+        return sum(thread.name.startswith("zenzip") for thread in threading.enumerate())
+
+    @app.schedule("pool", every="50ms")
+    def use_pools():
+        context = multiprocessing.get_context(sys.argv[1])
+        with context.Pool(1) as pool, ProcessPoolExecutor(1, context) as executor:
+            say("threads", pool.apply(count_threads), executor.submit(count_threads).result())
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "main", ["app.run_forever()", "app.start()\n    if __name__ == '__main__': app.run_forever()"]
+)
+def test_a_pools_imports_start_no_scheduler(launch, sqlite_store, method, main):
+    launch.write("zenzip.App(STORE).start()", sqlite_store, "starts_on_import.py")
+    program = launch(f"{APP}{POOL}    {main}", sqlite_store, method)
+    assert program.expect("threads", times=2) == ["0", "0"]
+    assert program.stop() == 0
+    assert {pid for _, pid in program.said("ran")} == {str(program.pid)}
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_pool_that_would_repeat_the_main_program_is_refused(launch, sqlite_store, method):
+    program = launch(f"{APP}{POOL}    app.start(); time.sleep(600)", sqlite_store, method)
+    program.expect_log("multiprocessing cannot start a process: the script starts its app")
+
+
 def test_a_handler_that_forks_and_returns_twice_counts_once(launch, store):
     script = """
     @app.schedule("twice", "@yearly")

@@ -3,6 +3,7 @@ import os
 import sys
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
@@ -67,6 +68,31 @@ def test_tick_is_one_beat_even_for_an_app_with_a_timer(new_app, clock, client):
     clock.jump("90m")
     assert [run.state for run in app.tick()] == ["succeeded"]
     assert client.processes() == []
+
+
+def test_tick_leaves_a_started_app_running(new_app, clock):
+    app = new_app()
+    app.schedule("x", "@hourly", lambda: None)
+    app.start()
+    assert app.tick() == []
+    clock.advance("1h")
+    assert states(app) == ["succeeded"]
+
+
+@pytest.mark.parametrize("meanwhile", ["tick", "start"])
+def test_a_tick_stops_only_what_it_alone_is_using(new_app, clock, client, meanwhile):
+    app, running, finish = new_app(), threading.Event(), threading.Event()
+    app.schedule("x", {"once": clock.now}, lambda: running.set() or finish.wait())
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(app.tick)
+        running.wait()
+        try:
+            getattr(app, meanwhile)()
+            assert not first.done()
+        finally:
+            finish.set()
+        assert [run.state for run in first.result()] == ["succeeded"]
+    assert len(client.processes()) == (meanwhile == "start")
 
 
 def test_trigger_starts_its_own_run_and_no_other(app, clock):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import json
 import os
 import signal
@@ -48,20 +49,22 @@ class ChildAttempt:
         """The parent writes the reason, then sends SIGTERM, which lets `finally` blocks run."""
         from_parent = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        own_pid = os.getpid()
+        # Plain primitives, which still work if the handler's module goes on to monkey-patch.
+        own_pid, read, unread = os.getpid(), os.read, _thread.allocate_lock()
+        unread.acquire()
 
         def read_reason() -> None:
-            self.reason = json.loads(os.read(from_parent, 64) or '"shutdown"')
+            self.reason = json.loads(read(from_parent, 64) or '"shutdown"')
+            unread.release()
             self._aborted.set()
 
         def on_sigterm(number: int, frame: object) -> None:
             signal.signal(number, signal.SIG_DFL)
             if os.getpid() == own_pid:
-                reader.join(0.1)
+                unread.acquire(timeout=0.1)
             if self.reason is None:
                 signal.raise_signal(number)
             raise AbortedError(self.reason)
 
-        reader = threading.Thread(target=read_reason, daemon=True)
-        reader.start()
+        _thread.start_new_thread(read_reason, ())
         signal.signal(signal.SIGTERM, on_sigterm)

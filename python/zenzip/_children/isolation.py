@@ -15,7 +15,9 @@ from zenzip import _core, _logs
 from zenzip._children.supervisor import run_child
 from zenzip._control.context import StoreHandle
 from zenzip._declaring import references
-from zenzip._declaring.handlers import Handler, ReportedError, Wrapper
+from zenzip._declaring.handlers import Handler, ReportedError
+from zenzip._declaring.wrappers import LoopAccess, Wrapper, enter
+from zenzip._hosts import interpreter
 from zenzip._tick import ClaimId, RunningApp, Tick
 from zenzip.errors import Skip
 
@@ -33,20 +35,19 @@ def run_isolated(
     *,
     app: RunningApp,
     store: StoreHandle,
-    started_on_line: int | None,
+    loops: LoopAccess,
     on_abort: dict[ClaimId, Callable[[], object]],
 ) -> object:
     """Once the child has ended, returns the handler's result if it is kept, or raises."""
     with ExitStack() as stack:
         # Wrappers that the child cannot import are entered here instead.
-        for wrapper in wrappers:
-            if references.reference(wrapper) is None:
-                stack.enter_context(wrapper(Tick(attempt, app)))
-        request = _request(attempt, handler, wrappers, store, started_on_line)
+        here = [wrapper for wrapper in wrappers if references.reference(wrapper) is None]
+        enter(stack, here, Tick(attempt, app), loops)
+        request = _request(attempt, handler, wrappers, store)
         wake = threading.Event()
         on_abort[attempt.claim] = wake.set
         stack.callback(on_abort.pop, attempt.claim)
-        command = [sys.executable, "-P", "-c", _BOOTSTRAP]
+        command = [interpreter.find() or sys.executable, "-P", "-c", _BOOTSTRAP]
         match run_child(command, request, attempt, wake):
             case "returned", result:
                 return json.loads(result)
@@ -64,21 +65,15 @@ def _request(
     handler: Handler,
     wrappers: Sequence[Wrapper],
     store: StoreHandle,
-    started_on_line: int | None,
 ) -> dict[str, Any]:
     """All that the child needs to know, as JSON."""
-    main = sys.modules["__main__"]
     loggers = logging.root.manager.loggerDict.copy().values()
     levels = {it.name: it.level for it in loggers if isinstance(it, logging.Logger) and it.level}
     return {
         "parent": os.getpid(),
         "path": [os.fsdecode(folder) for folder in sys.path],
         "argv": sys.argv,
-        "script": [
-            getattr(main, "__file__", None),
-            getattr(main, "__package__", None),
-            started_on_line,
-        ],
+        "script_package": getattr(sys.modules["__main__"], "__package__", None),
         "handler": references.require(handler.function, attempt.schedule),
         "wrappers": list(filter(None, map(references.reference, wrappers))),
         "levels": {"": logging.root.level, **levels},

@@ -6,9 +6,8 @@ import threading
 from contextlib import suppress
 
 from zenzip import _core
-
-# As much as a pipe holds, so that one read never splits the end mark.
-_PIPE_SIZE = 65_536
+from zenzip._children import system
+from zenzip._hosts import green
 
 
 class Relay:
@@ -29,7 +28,7 @@ class Relay:
     def mark_end(self) -> None:
         """Call it once the child has ended. What the child started may keep the pipe open."""
         with suppress(OSError):
-            os.write(self.pipe, self._end_mark)
+            green.write(self.pipe, self._end_mark)
         os.close(self.pipe)
 
     def wait_for_end(self, timeout: float) -> None:
@@ -37,16 +36,14 @@ class Relay:
 
     def _copy(self, reading: int) -> None:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        with open(reading, "rb", buffering=0) as pipe:
-            while data := pipe.read(_PIPE_SIZE):
-                before, mark, after = data.partition(self._end_mark)
-                self._attempt.write(decoder.decode(before, final=bool(mark)))
-                self._pass_on(before + after)
-                if mark:
-                    self._caught_up.set()
+        for data in system.chunks(reading):
+            before, mark, after = data.partition(self._end_mark)
+            self._attempt.write(decoder.decode(before, final=bool(mark)))
+            self._pass_on(before + after)
+            if mark:
+                self._caught_up.set()
         self._caught_up.set()
 
     def _pass_on(self, data: bytes) -> None:
         with suppress(OSError):
-            while data:
-                data = data[os.write(self._stream, data) :]
+            green.write(self._stream, data)

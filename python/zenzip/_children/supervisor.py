@@ -87,17 +87,16 @@ def _send(child: subprocess.Popen[bytes], message: object) -> None:
 
 def _listen(pipe: int, outcome: list[Outcome]) -> None:
     """Passes on the child's log records until its outcome comes."""
-    with open(pipe, "rb") as lines:
-        for line in lines:
-            try:
-                kind, content = json.loads(line)
-            except ValueError:
-                continue  # The child was killed in mid-line.
-            if kind == "outcome":
-                return outcome.append((content[0], content[1]))
-            record = logging.makeLogRecord(content)
-            if logging.getLogger(record.name).isEnabledFor(record.levelno):
-                _logs.emit(record)
+    for line in system.lines(pipe):
+        try:
+            kind, content = json.loads(line)
+        except ValueError:
+            continue  # The child was killed in mid-line.
+        if kind == "outcome":
+            return outcome.append((content[0], content[1]))
+        record = logging.makeLogRecord(content)
+        if logging.getLogger(record.name).isEnabledFor(record.levelno):
+            _logs.emit(record)
 
 
 def _describe_death(status: int) -> str:

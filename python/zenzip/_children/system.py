@@ -4,10 +4,16 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
+
+from zenzip._hosts import green
 
 if sys.platform == "win32":
     import msvcrt
+
+# As much as a pipe holds, so that one read never splits a short write.
+_PIPE_SIZE = 65_536
 
 
 def spawn(
@@ -40,6 +46,26 @@ def inherited_pipe(argument: str) -> int:
         return msvcrt.open_osfhandle(int(argument), os.O_WRONLY)
     os.set_inheritable(int(argument), False)
     return int(argument)
+
+
+def chunks(pipe: int) -> Iterator[bytes]:
+    """What arrives on a pipe, until its end. Then it is closed."""
+    try:
+        while data := green.read(pipe, _PIPE_SIZE):
+            yield data
+    finally:
+        os.close(pipe)
+
+
+def lines(pipe: int) -> Iterator[bytes]:
+    """The same, in whole lines."""
+    unfinished: list[bytes] = []
+    for data in chunks(pipe):
+        *ends, rest = data.split(b"\n")
+        for end in ends:
+            yield b"".join([*unfinished, end])
+            unfinished.clear()
+        unfinished.append(rest)
 
 
 def end_group(child: subprocess.Popen[bytes], *, force: bool) -> None:

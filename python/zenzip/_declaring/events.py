@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 
 from zenzip import _core
 from zenzip._declaring.handlers import Function, Handler, ReportedError
@@ -99,10 +98,8 @@ def _broadcaster(subscriptions: list[Subscription], registry: Registry) -> Handl
             if listener.is_async:
                 await listener.acall_wrapped(event, tick, registry.wrappers)
             else:
-                finish = partial(_bridge.block_on, asyncio.get_running_loop())
-                await _bridge.in_thread(
-                    listener.call_wrapped, event, tick, registry.wrappers, finish
-                )
+                loop = _bridge.OnLoop(asyncio.get_running_loop())
+                await _bridge.in_thread(listener.call_wrapped, event, tick, registry.wrappers, loop)
         except BaseException as error:
             if _bridge.is_being_cancelled(error):
                 raise

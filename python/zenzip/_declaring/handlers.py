@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    ExitStack,
-)
+from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType
 from typing import Any, TypeAlias
 
+from zenzip._declaring.wrappers import LoopAccess, Wrapper, aenter, enter
 from zenzip._tick import Tick
 from zenzip.errors import InvalidScheduleError
 
 Function: TypeAlias = Callable[..., Any]
-Wrapper: TypeAlias = Callable[[Tick], AbstractContextManager[Any]]
 # Whether it takes the argument, the keyword to pass that by, and whether it is async.
 _Shape: TypeAlias = tuple[bool, str | None, bool]
 
@@ -53,31 +48,21 @@ class Handler:
         return self.function(**{self.keyword: argument})
 
     def call_wrapped(
-        self,
-        argument: object,
-        tick: Tick,
-        wrappers: Sequence[Wrapper],
-        finish: Callable[[Awaitable[Any]], object],
+        self, argument: object, tick: Tick, wrappers: Sequence[Wrapper], loops: LoopAccess
     ) -> object:
-        """Calls it on this thread. `finish` blocks on an awaitable, if it returns one."""
+        """Calls it on this thread, and waits for an awaitable if it returns one."""
         with ExitStack() as stack:
-            for wrapper in wrappers:
-                stack.enter_context(wrapper(tick))
+            enter(stack, wrappers, tick, loops)
             result = self.call(argument)
             awaitable = left_to_await(result)
-            return result if awaitable is None else finish(awaitable)
+            return result if awaitable is None else loops.finish(awaitable)
         return None  # A wrapper has suppressed an exception.
 
     async def acall_wrapped(
         self, argument: object, tick: Tick, wrappers: Sequence[Wrapper]
     ) -> object:
         async with AsyncExitStack() as stack:
-            for wrapper in wrappers:
-                context = wrapper(tick)
-                if isinstance(context, AbstractAsyncContextManager):
-                    await stack.enter_async_context(context)
-                else:
-                    stack.enter_context(context)
+            await aenter(stack, wrappers, tick)
             return await self.call(argument)
         return None
 

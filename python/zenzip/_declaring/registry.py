@@ -8,7 +8,8 @@ from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 from zenzip import _core
-from zenzip._declaring.handlers import Function, Handler, Wrapper
+from zenzip._declaring.handlers import Function, Handler
+from zenzip._declaring.wrappers import Wrapper
 from zenzip.errors import InvalidScheduleError
 
 Entry: TypeAlias = tuple[_core.Declaration, Handler]

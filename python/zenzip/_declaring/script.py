@@ -1,55 +1,67 @@
-"""Loads the handlers in the user's script without running its main program."""
+"""Whether a child process can import the main script without running its main program."""
 
-import ast
 import sys
-import tokenize
-from collections.abc import Iterator
-from types import ModuleType
+from functools import cache
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+from zenzip._hosts import patching, stack
+from zenzip.errors import ZenzipError
+
+NEEDS_GUARD = (
+    "the script starts its app and has no main guard, so a child process that imports it would "
+    "run the whole program again; move start() or `with app`, and all that follows, under "
+    '`if __name__ == "__main__":`'
+)
+
+# Set once the script has started an app in a way that its import would repeat.
+is_unsafe_to_import = False
 
 
-def _parse(path: str) -> ast.Module:
-    with tokenize.open(path) as source:
-        return ast.parse(source.read(), path)
+def is_running_without_guard() -> bool:
+    """Whether the script's top level is on the stack, and never tests for `"__main__"`."""
+    script = vars(sys.modules["__main__"])
+    top_levels = filter(stack.is_top_level, stack.frames())
+    codes = [frame.f_code for frame in top_levels if frame.f_globals is script]
+    return bool(codes) and not any(
+        "__name__" in code.co_names and "__main__" in code.co_consts for code in codes
+    )
 
 
+def note_start() -> None:
+    """Call it when an app is started by a call that returns, unlike `run_forever()`."""
+    global is_unsafe_to_import
+    if not is_unsafe_to_import and is_running_without_guard():
+        is_unsafe_to_import = True
+        if _is_imported_by_multiprocessing():
+            patching.call_before("multiprocessing.spawn", "get_preparation_data", _refuse_child)
+
+
+def _is_imported_by_multiprocessing() -> bool:
+    main = sys.modules["__main__"]
+    if getattr(sys, "frozen", False):
+        return False
+    if spec := getattr(main, "__spec__", None):
+        return bool(spec.name.rpartition(".")[2] != "__main__")
+    return hasattr(main, "__file__")
+
+
+def _refuse_child() -> None:
+    """Raised in the child instead, it would make a pool start new workers for ever."""
+    raise ZenzipError(f"multiprocessing cannot start a process: {NEEDS_GUARD}")
+
+
+@cache
 def guarded_lines(path: str) -> list[range]:
-    """The lines under `if __name__ == "__main__"`."""
-    guards = (it for it in _parse(path).body if isinstance(it, ast.If))
+    """The lines under `if __name__ == "__main__"`, or none if the file cannot be read."""
+    # Importing `ast` is slow, and few apps need it.
+    import ast
+
+    try:
+        with open(path, "rb") as source:
+            statements = ast.parse(source.read(), path).body
+    except (OSError, SyntaxError, ValueError):
+        return []
     return [
-        range(guard.lineno, (guard.body[-1].end_lineno or 0) + 1)
-        for guard in guards
-        if ast.unparse(guard.test) == "__name__ == '__main__'"
+        range(it.lineno, (it.body[-1].end_lineno or 0) + 1)
+        for it in statements
+        if isinstance(it, ast.If) and ast.unparse(it.test) == "__name__ == '__main__'"
     ]
-
-
-def _definitions_in(statement: ast.stmt) -> Iterator[ast.stmt]:
-    if isinstance(statement, _DEFINITIONS):
-        yield statement
-    elif isinstance(statement, ast.With | ast.Try):
-        for inner in statement.body:
-            yield from _definitions_in(inner)
-    elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
-        try:
-            ast.literal_eval(statement.value)
-        except ValueError:
-            return
-        yield statement
-
-
-def load(path: str, package: str | None, started_on: int | None) -> None:
-    """Runs it as `__main__`. From line `started_on`, only definitions and constants are run."""
-    tree = _parse(path)
-    is_main_program = [
-        started_on is not None and (it.end_lineno or 0) >= started_on for it in tree.body
-    ]
-    tree.body = [
-        kept
-        for statement, is_main in zip(tree.body, is_main_program, strict=True)
-        for kept in (_definitions_in(statement) if is_main else [statement])
-    ]
-    # `multiprocessing` uses this name too. Code under a main guard does not run with it.
-    script = sys.modules["__main__"] = sys.modules["__mp_main__"] = ModuleType("__mp_main__")
-    script.__file__, script.__package__ = path, package
-    exec(compile(tree, path, "exec"), vars(script))

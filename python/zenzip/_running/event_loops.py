@@ -10,11 +10,14 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 from zenzip import _bridge, _core
 from zenzip._capture import current_attempt
+from zenzip._hosts import green_loop
 from zenzip._running.outcomes import end_with_exception, end_with_result
+from zenzip._running.threads import Threads
 from zenzip._tick import ClaimId
 
 Begin: TypeAlias = Callable[[_core.Attempt], Awaitable[Any]]
@@ -28,6 +31,8 @@ class LoopHost:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.running: dict[ClaimId, tuple[_core.Attempt, asyncio.Task[None]]] = {}
+        # One item for each use that a sync handler's thread is making of this loop.
+        self.borrowers: list[None] = []
         # Handlers see the context variables of whoever started the app, and not each other's.
         self.context = contextvars.copy_context()
         self._sentinel: asyncio.Task[None] | None = None
@@ -95,14 +100,16 @@ class EventLoops:
 
     def __init__(
         self,
-        engine: _core.Engine,
+        threads: Threads,
+        take_waiting: Callable[[], list[_core.Attempt]],
         begin: Begin,
         mark: Callable[[], object],
         borrowed: LoopHost | None,
     ) -> None:
         """`mark` sets the context variable by which a handler knows that it is in this app."""
         self._mark = mark
-        self._engine = engine
+        self._threads = threads
+        self._take_waiting = take_waiting
         self._begin = begin
         self._borrowed = borrowed
         self._own: LoopHost | None = None
@@ -122,25 +129,36 @@ class EventLoops:
             return self._borrowed
         with self._lock:
             if self._own is None:
-                self._own = LoopHost(asyncio.new_event_loop())
-                self._own.context.run(self._mark)
-                loop = self._own.loop
-                threading.Thread(
-                    target=self._serve, args=[loop], name="zenzip-loop", daemon=True
-                ).start()
+                self._own = self._start_own()
             return self._own
+
+    def prepare(self) -> None:
+        """Starts the app's own loop now if it will be needed, so that a failure is seen now."""
+        self._current()
+
+    def _start_own(self) -> LoopHost:
+        host = LoopHost(asyncio.new_event_loop())
+        host.context.run(self._mark)
+        try:
+            self._threads.start("zenzip-loop", partial(self._serve, host.loop))
+        except BaseException:
+            host.loop.close()
+            raise
+        return host
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         asyncio.set_event_loop(loop)
         while not self._is_closed:
             # A task that a handler left behind can end `run_forever` by raising these.
             with suppress(SystemExit, KeyboardInterrupt):
-                loop.run_forever()
+                green_loop.run_forever(loop)
         leftovers = asyncio.all_tasks(loop)
         for task in leftovers:
             task.cancel()
         if leftovers:
-            loop.run_until_complete(asyncio.wait(leftovers, timeout=1))
+            ending = loop.create_task(asyncio.wait(leftovers, timeout=1))
+            ending.add_done_callback(lambda _: loop.stop())
+            green_loop.run_forever(loop)
         loop.close()
 
     def _take_over(self) -> None:
@@ -150,17 +168,27 @@ class EventLoops:
         self.wake()
 
     def wake(self) -> None:
-        while not self._is_closed and not (host := self._current()).post(self._start_waiting, host):
-            pass
+        try:
+            while not self._is_closed:
+                if (host := self._current()).post(self._start_waiting, host):
+                    return
+        except (OSError, RuntimeError) as error:
+            # No loop can be started, for want of a thread or a descriptor.
+            for attempt in [*self._take_waiting(), *(it for it, _ in self._take_adopted())]:
+                end_with_exception(attempt, error)
+
+    def _take_adopted(self) -> Iterator[tuple[_core.Attempt, Awaitable[Any]]]:
+        with suppress(IndexError):
+            while True:
+                yield self._adopted.popleft()
 
     def _start_waiting(self, host: LoopHost) -> None:
         if host.is_closing:
             return self.wake()
-        for attempt in self._engine.take_for_loop():
+        for attempt in self._take_waiting():
             host.spawn(attempt, self._begin)
-        with suppress(IndexError):
-            while True:
-                self._spawn_adopted(host, *self._adopted.popleft())
+        for attempt, awaitable in self._take_adopted():
+            self._spawn_adopted(host, attempt, awaitable)
 
     def _spawn_adopted(
         self, host: LoopHost, attempt: _core.Attempt, awaitable: Awaitable[Any]
@@ -174,6 +202,16 @@ class EventLoops:
         self._adopted.append((attempt, awaitable))
         self.wake()
 
+    @contextmanager
+    def borrow(self) -> Iterator[asyncio.AbstractEventLoop]:
+        """A loop for a sync handler's thread. Nothing may block it until it is given back."""
+        host = self._current()
+        host.borrowers.append(None)
+        try:
+            yield host.loop
+        finally:
+            host.borrowers.pop()
+
     def block_on(
         self,
         attempt: _core.Attempt,
@@ -181,18 +219,19 @@ class EventLoops:
         on_abort: dict[ClaimId, Callable[[], object]],
     ) -> object:
         """Like `adopt`, but the thread waits, because it has wrappers to exit afterwards."""
-        loop, task = self._current().loop, Future[asyncio.Task[Any]]()
+        task = Future[asyncio.Task[Any]]()
 
-        def cancel() -> None:
-            task.add_done_callback(
-                lambda _: loop.call_soon_threadsafe(task.result().cancel, attempt.observe())
-            )
+        def cancel_started(started: Future[asyncio.Task[Any]]) -> None:
+            running = started.result()
+            running.get_loop().call_soon_threadsafe(running.cancel, attempt.observe())
 
+        cancel = partial(task.add_done_callback, cancel_started)
         on_abort[attempt.claim] = cancel
         try:
             if attempt.reason is not None:
                 cancel()
-            return _bridge.block_on(loop, awaitable, task.set_result)
+            with self.borrow() as loop:
+                return _bridge.block_on(loop, awaitable, task.set_result)
         finally:
             del on_abort[attempt.claim]
 
@@ -204,7 +243,7 @@ class EventLoops:
     def blocking(self, has_async: bool) -> Iterator[bool]:
         """Yields whether blocking this thread would stall async handlers."""
         host = next((it for it in self._hosts() if it.loop is asyncio._get_running_loop()), None)
-        if host is None or has_async or host.running:
+        if host is None or has_async or host.running or host.borrowers:
             yield host is not None
             return
         # A sync handler may yet return an awaitable, which the app's own loop then takes.

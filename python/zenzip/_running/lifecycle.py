@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from zenzip import _core
-from zenzip._declaring import importing
+from zenzip._hosts import green
 from zenzip._running.nudging import Nudger
-from zenzip.errors import NotStartedError, ZenzipError
+from zenzip.errors import BlockingCallError, NotStartedError, ZenzipError
 
 if TYPE_CHECKING:
     from zenzip._control.context import StoreHandle
@@ -38,6 +40,24 @@ def _for_engine(
     return declared, {name: handler.is_async for name, handler in named.items()}
 
 
+def _only_supervises() -> bool:
+    from zenzip._running import process
+
+    return process.only_supervises()
+
+
+def _install_hooks() -> None:
+    from zenzip._running import process
+
+    process.install_hooks(lifecycles)
+
+
+def _require_threads() -> None:
+    from zenzip._hosts import uwsgi
+
+    uwsgi.require_threads()
+
+
 class Lifecycle:
     """Owns an app's `Runtime`, of which each start makes a new one.
 
@@ -55,57 +75,144 @@ class Lifecycle:
         self.app = app
         self.store = store
         self.registry = registry
-        self.nudger = Nudger(self.start)
+        self.nudger = Nudger(self._start_inherited)
         self._settings = settings
         self._drain = _core.seconds("drain", drain)
         self._runtime: Runtime | None = None
         self._is_started_elsewhere = False
-        self._started_on_line: int | None = None
+        # Whether a server's master has declarations that it has not stored.
+        self._has_unstored = False
+        # The runtimes that `tick()` has started, and how many calls are using each.
+        self._ticking: Counter[Runtime] = Counter()
         _instances[id(self)] = self
 
     def start(self, host: LoopHost | None = None) -> None:
         """Async handlers run on `host`, if it is given."""
-        self._start(self._settings, host)
+        from zenzip._declaring import importing, script
 
-    def start_for_one_tick(self) -> None:
-        if importing.instead_of_starting is not None:
-            importing.instead_of_starting(self, True)
-        self._start(self._settings.for_one_beat(), None)
+        if importing.holds_back(self, is_last_call=False):
+            return
+        script.note_start()
+        if _only_supervises():
+            self._start_in_master()
+        else:
+            self._start_here(host)
 
-    def _start(self, settings: _core.Settings, host: LoopHost | None) -> None:
-        if importing.instead_of_starting is not None:
-            return importing.instead_of_starting(self, False)
+    def _start_here(self, host: LoopHost | None = None) -> Runtime:
+        _require_threads()
+        with self.registry.lock:
+            if (runtime := self._running()) is None or runtime in self._ticking:
+                runtime = self._launch(self._settings, host)
+                self._is_started_elsewhere = False
+                self.nudger.nudge = runtime.engine.nudge
+            return runtime
+
+    def _running(self) -> Runtime | None:
+        runtime = self._runtime
+        is_running = runtime and runtime.drain_ends is None and not runtime.ended.is_set()
+        return runtime if is_running else None
+
+    def _launch(self, settings: _core.Settings, host: LoopHost | None) -> Runtime:
         from zenzip._running import process
         from zenzip._running.runtime import Runtime
 
-        process.install_hooks(lifecycles)
-        line = self._started_on_line = self._started_on_line or importing.line_of_script()
-        store, registry = self.store, self.registry
-        with registry.lock:
-            if (old := self._runtime) and old.drain_ends is None and not old.ended.is_set():
+        _install_hooks()
+        runtime = Runtime(self.app, self.store, self.registry, host, self._release)
+        runtime.prepare(partial(self._start_engine, settings))
+        self._runtime = runtime
+        process.runtimes.add(runtime)
+        runtime.begin()
+        return runtime
+
+    def _start_engine(self, settings: _core.Settings) -> _core.Engine:
+        declared = _for_engine(self.registry.checked_entries(), self.registry.named)
+        return _core.Engine(self.store.address, settings, self.store.clock, *declared)
+
+    def _start_in_master(self) -> None:
+        _require_threads()
+        _install_hooks()
+        if not self._is_started_elsewhere:
+            self._store_declarations()
+            self.mark_started_elsewhere()
+
+    def _store_declarations(self) -> None:
+        """Runs nothing. A bad store then stops the server, and control calls find the schedules."""
+        from zenzip import _logs
+
+        with self.registry.lock:
+            engine = self._start_engine(self._settings.for_one_beat())
+            engine.stop(0)
+            while engine.wait_for_logs():
+                _logs.forward(engine)
+            self._has_unstored = False
+
+    def leave_to_workers(self) -> Callable[[], None]:
+        """Stops here, but stays started for child processes. Returns the function that waits."""
+        if self._running() is None:
+            return lambda: None
+        wait = self.begin_stop(None)
+        self.mark_started_elsewhere()
+        return wait
+
+    def start_in_worker(self) -> None:
+        if self._is_started_elsewhere:
+            # The worker may have patched threads since the lock was made.
+            self.registry.lock = threading.RLock()
+            self.nudger.start_now()
+
+    def _start_inherited(self) -> None:
+        with self.registry.lock:
+            if self._is_started_elsewhere:
+                self._start_here()
+
+    @contextmanager
+    def for_one_tick(self) -> Iterator[Runtime | None]:
+        """Lends the running runtime, or starts one without a timer for as long as it is needed."""
+        from zenzip._declaring import importing
+
+        if importing.holds_back(self, is_last_call=True):
+            yield None
+            return
+        with self.registry.lock:
+            running = self._running()
+            runtime = running or self._launch(self._settings.for_one_beat(), None)
+            if is_temporary := running is None or runtime in self._ticking:
+                self._ticking[runtime] += 1
+        try:
+            yield runtime
+        finally:
+            if is_temporary:
+                self._end_tick(runtime)
+
+    def _end_tick(self, runtime: Runtime) -> None:
+        with self.registry.lock:
+            self._ticking -= Counter([runtime])
+            if runtime in self._ticking:
                 return
-            declared = _for_engine(registry.checked_entries(), registry.named)
-            engine = _core.Engine(store.address, settings, store.clock, *declared)
-            runtime = Runtime(engine, self.app, store, registry, host, line, self._release)
-            self._runtime, self._is_started_elsewhere = runtime, False
-            self.nudger.nudge = engine.nudge
-            process.runtimes.add(runtime)
-            runtime.begin()
+            runtime.begin_stop(self._drain)
+        self._wait_for(runtime)
 
     def run_forever(self, on_start: Callable[[Runtime], None] = lambda runtime: None) -> None:
-        if importing.instead_of_starting is not None:
-            return importing.instead_of_starting(self, True)
+        from zenzip._declaring import importing, script
+
+        if importing.holds_back(self, is_last_call=True):
+            return
+        # On another thread it is a `start()`, since the program goes on.
+        if not green.is_main_thread():
+            script.note_start()
+            if _only_supervises():
+                return self._start_in_master()
         from zenzip._running.signals import InterruptedStart, SignalCatcher
 
-        with self.blocking("run_forever()", "async with app"), SignalCatcher() as catcher:
+        with self._blocking_here("run_forever()", "async with app"), SignalCatcher() as catcher:
             try:
-                with self.registry.lock:
-                    self.start()
-                    runtime = self.require_runtime()
+                runtime = self._start_here()
             except InterruptedStart:
                 return self.stop(None)
             catcher.serve(runtime, self._drain, on_start)
-            self.begin_stop(0)()
+            # A server's master may have handed the app to its workers, which must still start it.
+            runtime.begin_stop(0)
+            self._wait_for(runtime)
         if runtime.engine.failure:
             raise ZenzipError(runtime.engine.failure)
 
@@ -113,7 +220,7 @@ class Lifecycle:
         if self.is_inside_handler():
             self.begin_stop(drain)
             return
-        with self.blocking("stop()", "await app.astop()"):
+        with self._blocking_here("stop()", "await app.astop()"):
             self.begin_stop(drain)()
 
     def begin_stop(self, drain: Duration | None) -> Callable[[], None]:
@@ -124,12 +231,11 @@ class Lifecycle:
         if runtime is None:
             return lambda: None
         runtime.begin_stop(seconds)
+        return partial(self._wait_for, runtime)
 
-        def wait() -> None:
-            runtime.ended.wait(runtime.time_left())
-            self._release(runtime)
-
-        return wait
+    def _wait_for(self, runtime: Runtime) -> None:
+        runtime.ended.wait(runtime.time_left())
+        self._release(runtime)
 
     def _release(self, runtime: Runtime) -> None:
         from zenzip._running import process
@@ -142,18 +248,19 @@ class Lifecycle:
                 self._runtime = None
                 self.store.control.close()
 
-    def mark_started_elsewhere(self) -> None:
-        """For a child of the process that started the app: control calls work, but nothing runs."""
+    def mark_started_elsewhere(self, *, starts_on_nudge: bool = False) -> None:
+        """Another process runs the app: control calls work here, but nothing runs."""
         self._is_started_elsewhere = True
+        if starts_on_nudge:
+            _install_hooks()
+            self.nudger.start_on_next_nudge()
 
     def reset_after_fork(self) -> None:
-        if self._runtime is not None and self._runtime.drain_ends is None:
-            self.mark_started_elsewhere()
+        is_started = self._runtime is not None and self._runtime.drain_ends is None
         self._runtime, self.registry.lock = None, threading.RLock()
-        if self._is_started_elsewhere:
-            self.nudger.start_on_next_nudge()
-        else:
-            self.nudger.disable()
+        self.nudger.disable()
+        if is_started or self._is_started_elsewhere:
+            self.mark_started_elsewhere(starts_on_nudge=True)
 
     @property
     def is_started(self) -> bool:
@@ -168,6 +275,7 @@ class Lifecycle:
 
     def require_runtime(self) -> Runtime:
         if (runtime := self._runtime) is None:
+            self._refuse_in_master("run_due()")
             where = " in this process" if self._is_started_elsewhere else ""
             raise NotStartedError(
                 f"the app is not started{where}; call start() first, or use zenzip.Client to "
@@ -178,6 +286,8 @@ class Lifecycle:
     def require_started(self) -> None:
         if not self._is_started_elsewhere:
             self.require_runtime()
+        elif self._has_unstored and _only_supervises():
+            self._store_declarations()
 
     def notify_change(self) -> None:
         if runtime := self._runtime:
@@ -186,12 +296,25 @@ class Lifecycle:
     def check_isolated(self, schedule: str, handler: str) -> None:
         self.registry.check_isolated(schedule, handler)
 
+    def _refuse_in_master(self, call: str) -> None:
+        if self._is_started_elsewhere and self._runtime is None and _only_supervises():
+            raise BlockingCallError(
+                f"{call} would keep the server from starting the workers that run handlers; "
+                "do not wait for runs while the server loads the program"
+            )
+
     def blocking(self, call: str, instead: str) -> AbstractContextManager[None]:
+        self._refuse_in_master(call)
+        return self._blocking_here(call, instead)
+
+    def _blocking_here(self, call: str, instead: str) -> AbstractContextManager[None]:
         return runtime.blocking(call, instead) if (runtime := self._runtime) else nullcontext()
 
     def publish(self, entries: Sequence[Entry], named: dict[str, Handler]) -> None:
         if (runtime := self._runtime) and runtime.drain_ends is None:
             runtime.engine.declare(self.store.control, *_for_engine(entries, named))
+        else:
+            self._has_unstored = True
 
     def retract(self, name: str) -> None:
         if runtime := self._runtime:

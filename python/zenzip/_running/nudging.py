@@ -1,7 +1,10 @@
-"""What `app.nudge()` does in each state of an app."""
+"""What `app.nudge()` does in each state of an app, and starting an app that a fork inherited."""
 
 import threading
+import time
 from collections.abc import Callable
+
+_LONGEST_PAUSE = 30
 
 
 def _do_nothing() -> None:
@@ -22,20 +25,31 @@ class Nudger:
         """For a forked worker, which has none of the threads of the app that it inherited."""
         self.nudge = self._start_in_background
 
+    def start_now(self) -> None:
+        """It never raises: a store that is down must not keep a worker from serving requests."""
+        if not self._try_to_start():
+            self._start_in_background()
+
     def _start_in_background(self) -> None:
         self.disable()
         try:
-            threading.Thread(target=self._start, name="zenzip-start", daemon=True).start()
+            threading.Thread(target=self._keep_trying, name="zenzip-start", daemon=True).start()
         except RuntimeError:
             self.start_on_next_nudge()
 
-    def _start(self) -> None:
+    def _keep_trying(self) -> None:
+        pause = 1
+        while not self._try_to_start():
+            time.sleep(pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+        self.nudge()
+
+    def _try_to_start(self) -> bool:
         from zenzip import _logs
 
         try:
             self._start_app()
-            self.nudge()
         except Exception as error:
             _logs.failure("starting in a forked process", error)
-            threading.Event().wait(1)
-            self.start_on_next_nudge()
+            return False
+        return True

@@ -2,6 +2,7 @@
 
 from zenzip import _core, _logs
 from zenzip._declaring.handlers import ReportedError, is_clean_exit
+from zenzip._declaring.wrappers import handlers_own
 from zenzip._tracebacks import format_error
 from zenzip.errors import Skip
 
@@ -14,9 +15,11 @@ def end_with_result(attempt: _core.Attempt, result: object) -> None:
         attempt.succeed(_core.result_json(result))
 
 
-def end_with_exception(attempt: _core.Attempt, error: BaseException) -> None:
+def end_with_exception(attempt: _core.Attempt, raised: BaseException) -> None:
     """A failure is logged, unless it follows an abort and so is expected."""
-    if is_clean_exit(error):
+    error = handlers_own(raised)
+    # The core fails an attempt that has timed out, even if its handler returned.
+    if error is None or is_clean_exit(error):
         attempt.succeed()
     elif isinstance(error, Skip):
         attempt.skip(error.reason)

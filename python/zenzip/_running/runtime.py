@@ -5,11 +5,10 @@ Each of these threads sleeps inside the core, without the GIL, until there is so
 
 from __future__ import annotations
 
-import logging
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,12 +17,16 @@ from zenzip import _capture, _core, _logs
 from zenzip._control.context import StoreHandle
 from zenzip._declaring.handlers import Handler, left_to_await
 from zenzip._declaring.registry import Registry
+from zenzip._hosts import green
 from zenzip._running.outcomes import end_with_exception, end_with_result
+from zenzip._running.threads import Threads
 from zenzip._sleep import wake_sleepers
 from zenzip._tick import ClaimId, RunningApp, Tick
-from zenzip.errors import BlockingCallError
+from zenzip.errors import BlockingCallError, ZenzipError
 
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
     from zenzip._running.event_loops import EventLoops, LoopHost
 
 # How long aborted handlers get after the drain.
@@ -33,18 +36,35 @@ AFTER_ABORT = 2.0
 _serving: ContextVar[Runtime] = ContextVar("zenzip")
 
 
+class _AttemptLoops:
+    """The `LoopAccess` of one attempt."""
+
+    __slots__ = ("_attempt", "_runtime")
+
+    def __init__(self, runtime: Runtime, attempt: _core.Attempt) -> None:
+        self._runtime = runtime
+        self._attempt = attempt
+
+    def finish(self, awaitable: Awaitable[Any]) -> object:
+        runtime = self._runtime
+        return runtime._get_loops().block_on(self._attempt, awaitable, runtime._on_abort)
+
+    def borrow(self) -> AbstractContextManager[AbstractEventLoop]:
+        return self._runtime._get_loops().borrow()
+
+
 class Runtime:
+    # It is set by `prepare`.
+    engine: _core.Engine
+
     def __init__(
         self,
-        engine: _core.Engine,
         app: RunningApp,
         store: StoreHandle,
         registry: Registry,
         host: LoopHost | None,
-        started_on_line: int | None,
         on_end: Callable[[Runtime], None],
     ) -> None:
-        self.engine = engine
         self.ended = threading.Event()
         self.drain_ends: float | None = None
         # Each is called once: when a stop begins, or else when the engine ends.
@@ -54,23 +74,46 @@ class Runtime:
         self._on_end = on_end
         self._app = app
         self._store = store
-        self._started_on_line = started_on_line
         self._registry = registry
         self._host = host
         self._loops: EventLoops | None = None
         self._on_abort: dict[ClaimId, Callable[[], object]] = {}
+        self._threads = Threads()
         self._threads_started = 0
         self._lacks_threads = False
         self._log_lock = threading.RLock()
         self._loops_lock = threading.Lock()
 
-    def begin(self) -> None:
+    def prepare(self, start_engine: Callable[[], _core.Engine]) -> None:
+        """All or nothing: the engine starts last, once the threads that it needs are in hand."""
         _capture.install()
-        if self._host is not None or self._registry.has_async:
-            self._get_loops()
+        try:
+            self._prepare_threads()
+            self.engine = start_engine()
+        except BaseException:
+            self._threads.release()
+            if self._loops is not None:
+                self._loops.close()
+            raise
+
+    def begin(self) -> None:
+        """Handlers may be called from now on. It uses the reserved threads, and so cannot fail."""
+        self._threads.start("zenzip-log", self._forward_logs)
+        self._threads.start("zenzip-requests", self._serve_requests)
         self.flush_logs()
-        threading.Thread(target=self._serve_requests, name="zenzip-requests", daemon=True).start()
-        threading.Thread(target=self._forward_logs, name="zenzip-log", daemon=True).start()
+
+    def _prepare_threads(self) -> None:
+        try:
+            if self._host is not None or self._registry.has_async:
+                self._get_loops().prepare()
+            # For logs, requests and the first handler. The fourth makes room for the engine's.
+            self._threads.reserve(4)
+            self._threads.release(1)
+        except (OSError, RuntimeError) as error:
+            raise ZenzipError(
+                f"the app has not started: {error}; raise this process's limit on threads, "
+                "memory or open files"
+            ) from error
 
     def _get_loops(self) -> EventLoops:
         # Importing asyncio is slow, and many apps never need it.
@@ -79,17 +122,25 @@ class Runtime:
         with self._loops_lock:
             if self._loops is None:
                 self._loops = EventLoops(
-                    self.engine, self._call_async, partial(_serving.set, self), self._host
+                    self._threads,
+                    self._take_for_loop,
+                    self._call_async,
+                    partial(_serving.set, self),
+                    self._host,
                 )
             return self._loops
 
+    def _take_for_loop(self) -> list[_core.Attempt]:
+        return self.engine.take_for_loop() if hasattr(self, "engine") else []
+
     def _serve_requests(self) -> None:
-        while (requests := self.engine.next_requests()) is not None:
+        while (requests := green.call(self.engine.next_requests)) is not None:
             for request, claim in requests:
                 try:
                     self._serve_request(request, claim)
                 except Exception as error:
                     _logs.failure(f"the scheduler's request {request!r}", error)
+        self._threads.release()
         if self._loops is not None:
             self._loops.close()
 
@@ -109,18 +160,18 @@ class Runtime:
     def _start_thread(self) -> None:
         name = f"zenzip-handler-{self._threads_started + 1}"
         try:
-            threading.Thread(target=self._call_handlers, name=name, daemon=True).start()
+            self._threads.start(name, self._call_handlers)
         except RuntimeError as error:
             self.engine.forget_thread()
             if not self._lacks_threads:
-                _logs.write(logging.WARNING, f"runs may wait, as no thread can be started: {error}")
+                _logs.lacks_threads(error)
             self._lacks_threads = True
         else:
             self._threads_started += 1
             self._lacks_threads = False
 
     def _forward_logs(self) -> None:
-        while self.engine.wait_for_logs():
+        while green.call(self.engine.wait_for_logs):
             self.flush_logs()
         self.ended.set()
         self._announce_stop()
@@ -129,8 +180,7 @@ class Runtime:
     def flush_logs(self) -> None:
         """Returns once every record that the core has queued has been logged."""
         with self._log_lock:
-            for level, message in self.engine.take_logs():
-                _logs.write(level, message)
+            _logs.forward(self.engine)
 
     def _handler_of(self, attempt: _core.Attempt) -> Handler:
         name = attempt.handler
@@ -142,7 +192,10 @@ class Runtime:
 
     def _call_handlers(self) -> None:
         _serving.set(self)
-        for attempt in self.engine.attempts():
+        attempts: Iterator[_core.Attempt] = self.engine.attempts()
+        if green.library():
+            attempts = iter(partial(green.call, next, attempts, None), None)
+        for attempt in attempts:
             try:
                 # Threads are reused, so each run gets its own copy of the context variables.
                 copy_context().run(self._call, attempt)
@@ -161,12 +214,12 @@ class Runtime:
                 wrappers,
                 app=self._app,
                 store=self._store,
-                started_on_line=self._started_on_line,
+                loops=_AttemptLoops(self, attempt),
                 on_abort=self._on_abort,
             )
         elif wrappers:
             tick = Tick(attempt, self._app)
-            result = handler.call_wrapped(tick, tick, wrappers, partial(self._block_on, attempt))
+            result = handler.call_wrapped(tick, tick, wrappers, _AttemptLoops(self, attempt))
         else:
             wants_tick = handler.wants_argument
             result = handler.call(Tick(attempt, self._app)) if wants_tick else handler.function()
@@ -174,9 +227,6 @@ class Runtime:
                 attempt.leave_thread()
                 return self._get_loops().adopt(attempt, awaitable)
         end_with_result(attempt, result)
-
-    def _block_on(self, attempt: _core.Attempt, awaitable: Awaitable[Any]) -> object:
-        return self._get_loops().block_on(attempt, awaitable, self._on_abort)
 
     def _call_async(self, attempt: _core.Attempt) -> Awaitable[Any]:
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
+from zenzip._hosts import green
+
 if TYPE_CHECKING:
     from zenzip._running.runtime import Runtime
 
@@ -52,7 +54,7 @@ class SignalCatcher:
         self._starting_since: float | None = time.monotonic()
         self._reader, self._writer = socket.socketpair()
         self._writer.setblocking(False)
-        self._is_main = threading.current_thread() is threading.main_thread()
+        self._is_main = green.is_main_thread()
         if self._is_main:
             # A signal may be delivered to any thread, so a socket is used to wake this one.
             old_socket = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)

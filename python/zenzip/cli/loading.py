@@ -1,8 +1,8 @@
 """Finds the app that MODULE:APP names."""
 
+import importlib
 import os
 import sys
-import threading
 import traceback
 from functools import reduce
 from pathlib import Path
@@ -16,6 +16,13 @@ from zenzip._tracebacks import PACKAGE_FOLDER
 from zenzip.errors import NotStartedError, ZenzipError
 
 _GUARD = "put that under `if __name__ == '__main__'`"
+
+
+class _ReachedStart(BaseException):
+    """Ends an import at the point where the module runs its scheduler."""
+
+    def __init__(self) -> None:
+        self.modules = sys.modules.copy()
 
 
 def load_app(target: str) -> App:
@@ -44,21 +51,28 @@ def load_app(target: str) -> App:
     return app
 
 
+def _import_up_to_start(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except _ReachedStart as stop:
+        # Python drops a module whose import raised. These were stopped on purpose, so keep them.
+        for known, module in stop.modules.items():
+            sys.modules.setdefault(known, module)
+        return importlib.import_module(name)
+
+
 def _import(name: str) -> ModuleType:
-    waiting = f"importing {name} has started its app and not returned; {_GUARD}"
-    reminder = threading.Timer(5, click.echo, [waiting], {"err": True})
-    reminder.daemon = True
+    reminder = importing.Reminder(name)
 
     def hold_back(app: object, is_last_call: bool) -> None:
         if is_last_call:
-            raise importing.ReachedStart
-        if reminder.ident is None:
-            reminder.start()
+            raise _ReachedStart
+        reminder.arm()
 
-    # The command decides whether and how the app starts; `check` must not start it at all.
-    importing.instead_of_starting = hold_back
     try:
-        return importing.import_up_to_start(name)
+        # The command decides whether and how the app starts; `check` must not start it at all.
+        with importing.instead_of_starting(hold_back):
+            return _import_up_to_start(name)
     except NotStartedError:
         raise click.ClickException(f"importing {name} uses the started app; {_GUARD}") from None
     except (Exception, SystemExit) as error:
@@ -68,7 +82,6 @@ def _import(name: str) -> ModuleType:
         raise click.ClickException(f"importing {name}{_where(error)}: {kind}{error}") from None
     finally:
         reminder.cancel()
-        importing.instead_of_starting = None
 
 
 def _where(error: BaseException) -> str:

@@ -1,0 +1,1 @@
+"""What zenzip knows of the programs that it runs inside: servers, reloaders and green threads."""
