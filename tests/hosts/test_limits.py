@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from zenzip import Client
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="they use Linux's limits")
 
 # The limit on threads counts all of a user's processes and spares root. One on memory is exact.
@@ -54,7 +56,7 @@ CALLS = {
 @pytest.mark.parametrize("caller", ["app", "zenzip.Client(STORE)"])
 @pytest.mark.parametrize("call", CALLS)
 def test_at_the_descriptor_limit_a_call_that_raises_has_changed_nothing_or_says_so(
-    launch, sqlite_store, client, caller, call
+    launch, store, caller, call
 ):
     script = f"""
         import resource
@@ -71,6 +73,7 @@ def test_at_the_descriptor_limit_a_call_that_raises_has_changed_nothing_or_says_
             say("outcome", repr(error))
         os._exit(0)
     """
-    outcome = " ".join(launch(script, sqlite_store).expect("outcome"))
-    has_changed = bool(client.history()) or len(client.status()) > 1
+    outcome = " ".join(launch(script, store).expect("outcome"))
+    with Client(store) as client:
+        has_changed = bool(client.history()) or len(client.status()) > 1
     assert has_changed == (outcome == "returned") or "may have" in outcome, outcome

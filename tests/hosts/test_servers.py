@@ -63,6 +63,7 @@ SERVERS = {
     "gunicorn-gevent-preload": [*GUNICORN, "-k", "gevent", "--preload"],
     "uwsgi-prefork": [*UWSGI, "--master", "--wsgi-file", "web.py"],
     "uwsgi-threads-mule": [*UWSGI, "--master", "--module", "web", "--threads=2", "--mule"],
+    "uwsgi-gevent": [*UWSGI, "--master", "-w", "web", "--gevent=9", "--gevent-early-monkey-patch"],
     "uwsgi-lazy-apps": [*UWSGI, "--master", "--module", "web", "--lazy-apps"],
 }
 
@@ -159,6 +160,25 @@ Embedded().run()
     server = serve(sys.executable, site(main), "127.0.0.1:{port}")
     server.wait_until_up()
     assert server.program.pid not in workers(client)
+
+
+def test_workers_that_cannot_share_their_store_say_so(serve, launch):
+    launch.write(SITE, ":memory:", "web.py")
+    serve(*SERVERS["gunicorn-preload"]).program.expect_log("runs every tick")
+
+
+def test_a_worker_that_cannot_start_the_app_serves_and_keeps_trying(serve, launch, tmp_path):
+    (tmp_path / "gunicorn.conf.py").write_text(
+        "import os\nwhen_ready = lambda server: os.rename('data', 'away') or open('data', 'w')"
+    )
+    (tmp_path / "data").mkdir()
+    launch.write(SITE, tmp_path / "data" / "zenzip.db", "web.py")
+    server = serve(*SERVERS["gunicorn-preload"])
+    server.wait_until_up()
+    server.program.expect_log("starting in a forked process failed")
+    (tmp_path / "data").unlink()
+    (tmp_path / "away").rename(tmp_path / "data")
+    server.program.expect("beat")
 
 
 def test_uwsgi_without_a_master_runs_the_app_in_both_processes(serve, site, client):

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 from zenzip.errors import ZenzipError
@@ -29,31 +28,34 @@ def is_master() -> bool:
 
 
 def call_in_workers(callback: Callable[[], None]) -> None:
-    """uWSGI has one post-fork hook. The program's own still runs, whenever it is assigned."""
-    if not is_master():
-        return
+    """Calls it in each worker that is forked from here."""
+
+    def unless_mule_or_spooler() -> None:
+        if _api().worker_id() > 0:
+            callback()
+
+    if is_master():
+        _share_hook("post_fork_hook", unless_mule_or_spooler)
+
+
+def call_at_exit(callback: Callable[[], None]) -> None:
+    """With its gevent loop, uWSGI calls its own exit hook and not Python's."""
+    if _api():
+        _share_hook("atexit", callback)
+
+
+def _share_hook(name: str, callback: Callable[[], None]) -> None:
+    """uWSGI has one hook of each name. The program's own still runs, whenever it is assigned."""
     api = _api()
-    programs_hook = getattr(api, "post_fork_hook", None)
+    programs_hooks = [getattr(api, name, None) or (lambda: None)]
 
     def hook() -> None:
         try:
-            if programs_hook is not None:
-                programs_hook()
+            programs_hooks[-1]()
         finally:
-            # Mules and spoolers get the hook too.
-            if api.worker_id() > 0:
-                callback()
-
-    class SharingItsHook(ModuleType):
-        @property
-        def post_fork_hook(self) -> Any:
-            return programs_hook or (lambda: None)
-
-        @post_fork_hook.setter
-        def post_fork_hook(self, function: Any) -> None:
-            nonlocal programs_hook
-            programs_hook = function
+            callback()
 
     # uWSGI reads the module's dictionary, and so does not see the property.
-    vars(api)["post_fork_hook"] = hook
-    api.__class__ = SharingItsHook
+    vars(api)[name] = hook
+    shared = property(lambda _: programs_hooks[-1], lambda _, new: programs_hooks.append(new))
+    api.__class__ = type("SharingItsHook", (type(api),), {name: shared})

@@ -155,7 +155,14 @@ class Lifecycle:
         return wait
 
     def start_in_worker(self) -> None:
+        from zenzip import _logs
+
         if self._is_started_elsewhere:
+            if self.app.store == ":memory:":
+                _logs.log.warning(
+                    "each worker has a ':memory:' store of its own, and so runs every tick; "
+                    "to run each tick once, use a file or PostgreSQL"
+                )
             # The worker may have patched threads since the lock was made.
             self.registry.lock = threading.RLock()
             self.nudger.start_now()

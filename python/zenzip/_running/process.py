@@ -44,6 +44,7 @@ def install_hooks(apps: ListApps) -> None:
             after_in_child=partial(_in_forked_child, apps),
         )
     uwsgi.call_in_workers(in_worker)
+    uwsgi.call_at_exit(partial(_drain_all, apps))
     reloaders.call_before_watching(partial(_in_watcher, apps))
     reloaders.call_before_serving(in_worker)
     green.call_before_patching(_refuse_late_patching)
