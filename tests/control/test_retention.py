@@ -40,7 +40,9 @@ def test_catch_up_runs_do_not_evict_their_missed_row(app, clock):
 
 
 @pytest.mark.parametrize("is_added", [False, True])
-def test_a_process_with_the_default_does_not_cut_what_another_keeps(new_app, clock, client, is_added):
+def test_a_process_with_the_default_does_not_cut_what_another_keeps(
+    new_app, clock, client, is_added
+):
     if is_added:
         client.add("x", "@hourly", handler="h")
     for settings, hours in [({"history": 300}, 200), ({}, 150)]:
@@ -132,4 +134,9 @@ def test_prune_deletes_added_schedules_past_their_end_with_all_their_rows(app, c
     assert len(app.prune()) == 1_200
     clock.advance("1d")
     assert app.prune() == ["long"]
-    assert [count(store, f"cron_{it}") for it in ("schedule", "run", "output", "history")] == [1, 0, 0, 0]
+    assert [count(store, f"cron_{it}") for it in ("schedule", "run", "output", "history")] == [
+        1,
+        0,
+        0,
+        0,
+    ]

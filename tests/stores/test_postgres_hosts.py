@@ -137,8 +137,8 @@ def test_a_running_app_follows_a_promotion_past_a_silent_old_primary(apps):
         app = apps(listing(proxy.port, new), lease="6s")
         app.schedule("x", "@yearly", lambda: None)
         app.start()
-        eventually(lambda: new.ask("SELECT FROM pg_tables WHERE tablename = 'cron_job'"))
-        eventually(lambda: new.ask("SELECT FROM zenzip.cron_job"))
+        eventually(lambda: new.ask("SELECT FROM pg_tables WHERE tablename = 'cron_schedule'"))
+        eventually(lambda: new.ask("SELECT FROM zenzip.cron_schedule"))
         proxy.flowing.clear()
         new.ask("SELECT pg_promote()")
         with Client(new.string) as client:

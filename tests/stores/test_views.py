@@ -34,7 +34,9 @@ def test_the_views_agree_with_the_client(store, app, clock):
 
     runs = app.history(limit=None)
     assert (len({run.state for run in runs}), len({run.cause for run in runs})) == (7, 5)
-    columns = "id, schedule, state, cause, scheduled_at, started_at, finished_at, attempt, count, error"
+    columns = (
+        "id, schedule, state, cause, scheduled_at, started_at, finished_at, attempt, count, error"
+    )
     rows = query(store, f"SELECT {columns} FROM runs ORDER BY id DESC")
     assert [*map(plain, rows)] == [
         tuple(getattr(run, name) for name in columns.split(", ")) for run in runs

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import errno
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 from zenzip import _core
 from zenzip._control.waiting import RunWaiter
-from zenzip.errors import InvalidScheduleError
+from zenzip.errors import InvalidScheduleError, StoreError
 
 if TYPE_CHECKING:
     import os
@@ -117,15 +118,11 @@ class Controls(Protocol):
 
         `args` are laid over the schedule's, for this run only.
         """
-        run = self._waiter.run(self._control().trigger(name, args))
-        self._scheduler.notify_change()
-        return run
+        return self._queue(lambda control: [control.trigger(name, args)])[0]
 
     def rerun(self, run_id: int | str) -> Run:
         """Queues a new run with the `scheduled_at` and `args` of a finished one."""
-        run = self._waiter.run(self._control().rerun(run_id))
-        self._scheduler.notify_change()
-        return run
+        return self._queue(lambda control: [control.rerun(run_id)])[0]
 
     def enqueue(self, handler: str, **options: Unpack[EnqueueOptions]) -> Run:
         """Queues one run that has no schedule. `handler` is a name given to `app.handler`.
@@ -139,9 +136,19 @@ class Controls(Protocol):
         """Queues all of them or none. Each has `handler` and options."""
         _require_many(mappings, "enqueue")
         check = self._scheduler.check_isolated
-        records = self._control().enqueue(self._store.declarer, mappings, check)
-        self._scheduler.notify_change()
-        return self._waiter.runs(records)
+        return self._queue(lambda control: control.enqueue(self._store.declarer, mappings, check))
+
+    def _queue(self, call: Callable[[_core.Control], list[dict[str, Any]]]) -> list[Run]:
+        """Makes a call that stores runs, and returns them."""
+        try:
+            return self._waiter.runs(call(self._control()))
+        except OSError as error:
+            # Building a `Run` can need a module or a zone file, and that is after the commit.
+            if error.errno not in (errno.EMFILE, errno.ENFILE):
+                raise
+            raise StoreError(f"{error}; the run may have been queued all the same") from error
+        finally:
+            self._scheduler.notify_change()
 
     def pause(self, name: str) -> None:
         """Holds its ticks, pending runs and retries. Running runs finish."""

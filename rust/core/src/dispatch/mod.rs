@@ -267,6 +267,13 @@ impl Dispatcher {
         }
     }
 
+    /// Gives back a claim that was never dispatched, and so holds no thread or task.
+    pub(crate) fn withdraw(&self, attempt: &Arc<Attempt>) {
+        if let Some(report) = attempt.report(Ending::NeverCalled, &self.clock) {
+            self.events.send(Event::Finished(attempt.clone(), report));
+        }
+    }
+
     /// The attempt goes on, but on the event loop. If `tasks` are all taken it still counts as a
     /// thread, so that handlers which return awaitables cannot pile up.
     pub fn leave_thread(&self, attempt: &Attempt) {

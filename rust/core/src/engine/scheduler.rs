@@ -12,7 +12,7 @@ use super::{Drive, Settings};
 use crate::dispatch::attempt::Attempt;
 use crate::dispatch::{Dispatcher, Event, LONGEST_LEAD};
 use crate::error::{Error, Result};
-use crate::policy::abort::{Ending, Reason};
+use crate::policy::abort::Reason;
 use crate::policy::capacity::Capacity;
 use crate::policy::capacity::free_in_group;
 use crate::policy::fire::FireContext;
@@ -258,7 +258,7 @@ impl Scheduler {
         let done = step.done;
         if let Err(Error::Unavailable(_)) = result {
             // The commit may have landed. Fencing makes it safe to report everything again.
-            done.claimed.iter().for_each(|it| self.dispatcher.finish(it, Ending::NeverCalled));
+            done.claimed.iter().for_each(|it| self.dispatcher.withdraw(it));
             self.unsaved.maybe_saved = self.unsaved.maybe_saved.max(done.settled.len());
         }
         result?;

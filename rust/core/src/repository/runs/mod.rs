@@ -116,7 +116,11 @@ pub fn unique_key(one_off: &OneOff) -> Option<String> {
 }
 
 /// The first one-off of each handler and group. It hops along the index, past the rest.
-pub fn first_in_each_line(txn: &mut dyn Txn, unreadable: &UnreadableRows, most: usize) -> Result<Vec<FirstInLine>> {
+pub fn first_in_each_line(
+    txn: &mut dyn Txn,
+    unreadable: &UnreadableRows,
+    most: usize,
+) -> Result<Vec<FirstInLine>> {
     let sql = &format!(
         "SELECT route, grp, handler, ready FROM cron_run
          WHERE ready IS NOT NULL AND (route, grp) > ($1, $2) {} ORDER BY route, grp, ready LIMIT 1",
