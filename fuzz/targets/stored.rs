@@ -5,9 +5,10 @@
 use std::sync::Arc;
 
 use zenzip_core::definition::{Declaration, Definition};
-use zenzip_core::repository::session::fresh_rng;
 use zenzip_core::policy::fire::{FireContext, fire};
-use zenzip_core::policy::{Context, manage, plan};
+use zenzip_core::policy::{Context, define, plan};
+use zenzip_core::repository::session::fresh_rng;
+use zenzip_core::schedule::Owner;
 use zenzip_core::time::{Span, Time};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -22,8 +23,14 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
 
     let start = Time::from_seconds(1_800_000_000);
     let mut cx = Context::new(start, fresh_rng());
-    let declaration = Declaration { name: "x".into(), definition: Arc::new(read), args: None };
-    let mut schedule = manage::create(1, &declaration, &mut cx);
+    let declaration = Declaration {
+        name: "x".into(),
+        definition: Arc::new(read),
+        args: None,
+        retention: None,
+        renamed_from: None,
+    };
+    let mut schedule = define::create(Owner::Schedule(1), &declaration, &mut cx);
     for jump in [Span::MINUTE, Span::DAY * 3, Span::DAY * -5, Span::DAY * 90] {
         cx.now = cx.now + jump;
         plan::review(&mut schedule, &mut cx);

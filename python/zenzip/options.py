@@ -50,6 +50,7 @@ class Options(RunOptions, total=False):
     start: datetime | None
     end: datetime | None
     history: int | Duration
+    renamed_from: str | None
 
 
 class EnqueueOptions(RunOptions, total=False):

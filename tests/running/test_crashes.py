@@ -232,3 +232,30 @@ def test_an_old_and_a_new_version_run_side_by_side(launch, store, client):
     assert old.said("new") == new.said("old") == []
     ticks = [tick for [tick] in old.said("both") + new.said("both")]
     assert len(set(ticks)) == len(ticks)
+
+
+@pytest.mark.parametrize("kind", ["", "async "])
+def test_a_job_that_kills_its_process_does_not_use_up_its_neighbours_recoveries(
+    launch, store, kind
+):
+    script = f"""
+        app = zenzip.App(STORE)
+
+        @app.handler("h")
+        {kind}def job(tick):
+            if tick.args:
+                say("poison")
+                os._exit(1)
+
+        with app:
+            while app.history(state=["pending", "running"], limit=1):
+                time.sleep(0.01)
+    """
+    with Client(store) as client:
+        jobs = [{"handler": "h", "args": {"bad": 1} if n == 150 else {}} for n in range(300)]
+        poison = client.enqueue_many(jobs)[150]
+        for _ in range(6):
+            if launch(script, store).wait() == 0:
+                break
+        assert [run.id for run in client.history(state="failed")] == [poison.id]
+        assert len(client.history(state="succeeded", limit=None)) == 299

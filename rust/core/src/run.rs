@@ -65,7 +65,10 @@ pub struct Run {
     /// When its next attempt may start.
     pub ready_at: Time,
     pub failures: u32,
+    /// Lost claims that count against `recoveries`.
     pub crashes: u32,
+    /// Whether any claim on it has been lost, counted or not.
+    pub was_lost: bool,
     /// Whether its last attempt failed, so that it only waits to retry.
     pub retrying: bool,
     /// The fencing token of its latest claim.
@@ -84,6 +87,8 @@ pub struct Run {
 pub struct Claim {
     pub worker: WorkerId,
     pub is_retry: bool,
+    /// It was claimed ahead of need, to wait for a thread or for the event loop.
+    pub is_queued: bool,
     /// The run's `started_at` before this claim, in case its handler is never called.
     pub previous_start: Option<Time>,
     pub timed_out: Option<Time>,
@@ -165,6 +170,7 @@ impl Run {
             ready_at: now,
             failures: 0,
             crashes: 0,
+            was_lost: false,
             retrying: false,
             token: 0,
             claim: None,

@@ -62,6 +62,37 @@ pub struct State {
     pub last_duration: Option<Span>,
     pub failures: u32,
     pub last_error: Option<Arc<str>>,
+    /// `None` for a schedule that has always had one definition.
+    pub past: Option<Box<Past>>,
+}
+
+/// What a schedule remembers of its earlier definitions, so that a deploy can be undone.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Past {
+    /// Code that still declares this name means this schedule.
+    pub name: Option<Arc<str>>,
+    /// The plan that the last change of timing dropped, until a tick is used.
+    pub dropped: Option<Dropped>,
+    /// Whether a new `start` has put off the next tick.
+    pub is_postponed: bool,
+    /// The latest times at which it has fired as a `once`, in order.
+    pub fired_once: Vec<Time>,
+    /// The added schedule whose place a declaration has taken.
+    pub added: Option<Added>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Dropped {
+    pub spec: String,
+    pub start: Option<Time>,
+    pub tick: Time,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Added {
+    /// As it is stored.
+    pub definition: String,
+    pub args: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -153,6 +184,18 @@ impl Owner {
 }
 
 impl State {
+    pub fn former_name(&self) -> Option<&str> {
+        self.past.as_ref()?.name.as_deref()
+    }
+
+    /// Changes `past`, which takes no room while it is empty.
+    pub fn change_past<T>(&mut self, change: impl FnOnce(&mut Past) -> T) -> T {
+        let mut past = self.past.take().unwrap_or_default();
+        let value = change(&mut past);
+        self.past = Some(past).filter(|past| **past != Past::default());
+        value
+    }
+
     /// Adds a run that has just finished to its history.
     pub fn file(&mut self, run: &Run) {
         let history = &mut self.history[Category::of(run) as usize];

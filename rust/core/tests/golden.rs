@@ -8,7 +8,9 @@ use zenzip_core::definition::{Definition, Options, Retention};
 use zenzip_core::repository::codec::{self, Page};
 use zenzip_core::repository::routes::Route;
 use zenzip_core::run::{AttemptRecord, AttemptState, Cause, Claim, Place, Run, RunState};
-use zenzip_core::schedule::{Basis, Counts, History, Kept, Lane, Plan, Skips, Stage, State, Used};
+use zenzip_core::schedule::{
+    Added, Basis, Counts, Dropped, History, Kept, Lane, Past, Plan, Skips, Stage, State, Used,
+};
 use zenzip_core::time::{Span, Time};
 
 fn hex(encode: impl FnOnce(&mut Vec<u8>)) -> String {
@@ -31,10 +33,14 @@ const STATE: &str = concat!(
     "02102818022202b401282c312e000000000000008201180a03ca0102103218022202dc01283631380000000000",
     "00008801019a01160808110900000000000000190a00000000000000200ba0010cb0010db80113c20102c3a9"
 );
+const PAST: &str = concat!(
+    "02090000000000000000ca01360a016112150a016211010000000000000019020000000000000018012210030000",
+    "000000000004000000000000002a060a0163120164"
+);
 const PAGE: &str = "020a04a21f0a0f10e607";
 const RUN: &str = concat!(
-    "02090500000000000000100618092201682804321f080a1001190b00000000000000210c00000000000000290d",
-    "000000000000003807400848015001"
+    "020905000000000000001006180922016828043221080a1001190b00000000000000210c00000000000000290d",
+    "00000000000000300138074008480150016001"
 );
 const ATTEMPT: &str = "02080310081905000000000000002106000000000000002a01653201683804";
 
@@ -68,6 +74,7 @@ fn a_schedules_state() {
         last_duration: Some(Span(18)),
         failures: 19,
         last_error: Some("é".into()),
+        past: None,
     };
     let mut counts = Counts::default();
     *counts.get_mut(Lane::Timer, Stage::Running) = 20;
@@ -79,6 +86,20 @@ fn a_schedules_state() {
         State { removed: true, retention: Some(Retention::For(Span(3))), ..State::default() };
     let encoded = hex(|out| codec::encode_state(&removed, &Counts::default(), out));
     assert_eq!(encoded, "02090000000000000000900101a80103");
+}
+
+#[test]
+fn a_schedules_past() {
+    let past = Past {
+        name: Some("a".into()),
+        dropped: Some(Dropped { spec: "b".into(), start: Some(Time(1)), tick: Time(2) }),
+        is_postponed: true,
+        fired_once: vec![Time(3), Time(4)],
+        added: Some(Added { definition: "c".into(), args: Some("d".into()) }),
+    };
+    let state = State { past: Some(past.into()), ..State::default() };
+    assert_eq!(hex(|out| codec::encode_state(&state, &Counts::default(), out)), PAST);
+    assert_eq!(codec::decode_state(&bytes(PAST)), Ok((state, Counts::default())));
 }
 
 #[test]
@@ -97,11 +118,13 @@ fn a_run_and_an_attempt() {
         ready_at: Time(6),
         failures: 7,
         crashes: 8,
+        was_lost: true,
         retrying: true,
         token: 9,
         claim: Some(Claim {
             worker: 10,
             is_retry: true,
+            is_queued: true,
             previous_start: Some(Time(11)),
             timed_out: Some(Time(12)),
             cancelled: Some(Time(13)),

@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::{Control, retry_while_busy};
 use crate::error::Result;
 use crate::policy::prune;
-use crate::repository::Batch;
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
+use crate::repository::{Batch, retired};
 use crate::schedule::{History, ScheduleId};
 use crate::store::Lock;
 use crate::time::{Span, Time};
@@ -44,6 +44,7 @@ impl Control {
             rest = &rest[rest.partition_point(|id| *id <= last)..];
             std::thread::sleep(if rest.is_empty() { Duration::ZERO } else { PAUSE });
         }
+        self.in_turn(|batch| retired::forget_old(batch.txn, batch.cx.now))?;
         // Running processes do this too, but there may be none.
         while self.in_turn(|batch| batch.expire())? {
             std::thread::sleep(PAUSE);
@@ -82,6 +83,9 @@ impl Control {
             runs += schedule.state.history.iter().map(History::count).sum::<usize>();
             runs += schedule.counts().pending();
             names.push(schedule.name.clone());
+            if !schedule.definition.is_added() {
+                retired::note(batch.txn, &schedule.name, now)?;
+            }
             routes.vacate(route);
             batch.remove(position)?;
             if runs >= RUNS_AT_ONCE {

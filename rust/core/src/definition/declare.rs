@@ -19,7 +19,8 @@ use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, checked_interval};
 
 /// The options that are read here. [`Options`] has the rest.
-const OWN_OPTIONS: [&str; 7] = ["cron", "every", "once", "at", "timezone", "interval_from", "args"];
+const OWN_OPTIONS: [&str; 8] =
+    ["cron", "every", "once", "at", "timezone", "interval_from", "args", "renamed_from"];
 
 /// The ways to declare a schedule. They differ only in their defaults.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -45,6 +46,7 @@ pub struct Declaration {
     pub args: Option<Arc<str>>,
     /// Its own `history`, else its app's.
     pub retention: Option<Retention>,
+    pub renamed_from: Option<Arc<str>>,
 }
 
 /// A run with no schedule, as it was asked for.
@@ -92,7 +94,14 @@ impl Declarer {
                 return Err("that name belongs to a time event; listen to it with app.on".into());
             }
             let definition = self.definition(given, flavor)?;
+            let renamed_from = given.read("renamed_from", Value::name)?;
+            given.only_if(
+                "renamed_from",
+                renamed_from.as_deref() != Some(name),
+                "it is its own name",
+            )?;
             Ok(Declaration {
+                renamed_from,
                 name: name.into(),
                 retention: definition.options.history.or(self.retention),
                 definition,

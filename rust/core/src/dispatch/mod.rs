@@ -137,12 +137,16 @@ impl Dispatcher {
 
     /// `ahead` is how many attempts may queue for a thread.
     pub(crate) fn capacity(&self, ahead: usize) -> Capacity {
-        let taken = self.on_threads.load(SeqCst);
+        let (taken, for_loop) = (self.on_threads.load(SeqCst), self.for_loop.waiting());
+        // The test clock must not take a run that waits for others to start for one at rest.
+        let in_real_time = !self.clock.is_manual();
         Capacity {
             free_threads: self.threads.saturating_sub(taken),
             threads: (self.threads + ahead).saturating_sub(taken),
-            on_loop: (LOOP_QUEUE.saturating_sub(self.for_loop.waiting()))
+            on_loop: (LOOP_QUEUE.saturating_sub(for_loop))
                 .min(self.tasks.saturating_sub(self.on_loop.load(SeqCst))),
+            is_loop_behind: in_real_time && for_loop > 0,
+            has_unstarted: [self.pool.head().is_some(), for_loop > 0].map(|it| it && in_real_time),
         }
     }
 

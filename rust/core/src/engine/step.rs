@@ -207,6 +207,7 @@ impl Step<'_> {
         horizon: Time,
         groups: &mut Groups<'_>,
     ) -> Result<()> {
+        let mut is_held_up = [false; 2];
         for Ready { at, position, executor, ticks_by } in ready {
             let schedule = &batch.entries[position].schedule;
             let (id, definition) = (schedule.id, schedule.definition.clone());
@@ -218,13 +219,17 @@ impl Step<'_> {
                     && !disowned
                         .any(|(it, _)| claim::waits_for_disowned(options.overlap, it.0 == run.id))
             };
-            while self.capacity.admits(executor, options) {
+            while self.capacity.of(executor) > 0 && !is_held_up[executor as usize] {
                 let slots @ 1.. = groups.free(batch, definition.group())? else { break };
                 let (schedule, cx) = batch.get(position);
-                let Some(run) = claim::claim(schedule, self.worker, self.place, cx.now, wanted)
-                else {
+                let Some(run) = claim::next(schedule, wanted) else { break };
+                if !self.capacity.admits(executor, options, &schedule.runs[run]) {
+                    // Later runs must not keep the queue full, or this one would never start.
+                    is_held_up[executor as usize] = true;
                     break;
-                };
+                }
+                let is_queued = self.capacity.would_queue(executor);
+                claim::claim(schedule, run, self.worker, self.place, is_queued, cx.now);
                 self.done.claimed.push(Arc::new(Attempt::new(schedule, run, executor, at)));
                 *slots -= 1;
                 self.capacity.take(executor, 1);

@@ -1,6 +1,7 @@
 //! How many more runs may start: in this process, and in a group.
 
 use crate::definition::{Isolation, Options};
+use crate::run::Run;
 use crate::worker::Executor;
 
 /// How many more attempts this process should claim.
@@ -10,6 +11,10 @@ pub struct Capacity {
     /// The free threads, and those that quick handlers are about to free.
     pub threads: usize,
     pub on_loop: usize,
+    /// Whether the event loop has yet to start runs from an earlier step.
+    pub is_loop_behind: bool,
+    /// By `Executor`, whether any claimed run has yet to start.
+    pub has_unstarted: [bool; 2],
 }
 
 impl Capacity {
@@ -20,11 +25,22 @@ impl Capacity {
         }
     }
 
-    /// Whether to claim one more run. With `recoveries=0` it needs a thread that is free now,
-    /// because a crash while it waited for one would lose it.
-    pub fn admits(self, executor: Executor, options: &Options) -> bool {
-        let may_wait = !is_at_most_once(options) || executor == Executor::Loop;
-        self.of(executor) > 0 && (may_wait || self.free_threads > 0)
+    /// Whether a run that is claimed now has to wait its turn.
+    pub fn would_queue(self, executor: Executor) -> bool {
+        match executor {
+            Executor::Thread => self.free_threads == 0,
+            Executor::Loop => self.is_loop_behind,
+        }
+    }
+
+    /// Whether to claim this run now. If its process dies, nobody can tell whether it had started.
+    /// So a run that cannot be repeated, or has been lost before, does not wait in a queue. One
+    /// that has used a recovery also starts alone, so that a neighbour's crash does not use the rest.
+    pub fn admits(self, executor: Executor, options: &Options, run: &Run) -> bool {
+        let may_queue = !is_at_most_once(options) && !run.was_lost;
+        self.of(executor) > 0
+            && (may_queue || !self.would_queue(executor))
+            && (run.crashes == 0 || !self.has_unstarted[executor as usize])
     }
 
     pub fn take(&mut self, executor: Executor, count: usize) {
@@ -33,6 +49,7 @@ impl Capacity {
             Executor::Loop => &mut [&mut self.on_loop][..],
         };
         counters.iter_mut().for_each(|counter| **counter = counter.saturating_sub(count));
+        self.has_unstarted[executor as usize] |= count > 0;
     }
 }
 
@@ -54,19 +71,28 @@ pub fn free_in_group(limit: Option<u32>, running: i64) -> usize {
 #[cfg(test)]
 mod tests {
     use super::{Executor::*, *};
+    use crate::run::Cause;
+    use crate::time::Time;
 
     #[test]
-    fn only_a_run_that_can_be_repeated_waits_for_a_thread() {
-        for (free_threads, threads, executor, recoveries, expected) in [
-            (1, 1, Thread, 0, true),
-            (0, 5, Thread, 3, true),
-            (0, 5, Thread, 0, false),
-            (0, 0, Thread, 3, false),
-            (0, 0, Loop, 0, true),
+    fn only_a_run_that_can_afford_to_be_lost_waits_in_a_queue() {
+        let idle = Capacity { free_threads: 1, threads: 5, on_loop: 1, ..Capacity::default() };
+        let starting = Capacity { has_unstarted: [true; 2], ..idle };
+        let busy = Capacity { free_threads: 0, is_loop_behind: true, ..starting };
+        for (capacity, recoveries, was_lost, crashes, expected) in [
+            (Capacity::default(), 3, false, 0, false),
+            (busy, 3, false, 0, true),
+            (busy, 0, false, 0, false),
+            (busy, 3, true, 0, false),
+            (starting, 0, false, 0, true),
+            (starting, 3, true, 0, true),
+            (starting, 3, true, 1, false),
+            (idle, 3, true, 1, true),
         ] {
-            let capacity = Capacity { free_threads, threads, on_loop: 1 };
             let options = Options { recoveries, ..Options::default() };
-            assert_eq!(capacity.admits(executor, &options), expected, "{capacity:?} {recoveries}");
+            let run = Run { was_lost, crashes, ..Run::new(1, Cause::Timer, Time(0), Time(0)) };
+            let admitted = [Thread, Loop].map(|it| capacity.admits(it, &options, &run));
+            assert_eq!(admitted, [expected; 2], "{capacity:?} {recoveries} {was_lost} {crashes}");
         }
     }
 

@@ -84,19 +84,25 @@ pub fn window(schedule: &Schedule) -> usize {
     schedule.definition.slots().saturating_sub(schedule.unloaded.running()).clamp(3, 256) + 1
 }
 
-/// Claims the first candidate that is `wanted`, under a new fencing token, and returns its position.
+/// The position of the run to start next, among those that are `wanted`.
+pub fn next(schedule: &Schedule, wanted: impl Fn(&Run) -> bool) -> Option<usize> {
+    candidates(schedule).find(|(_, run)| wanted(run)).map(|(position, _)| position)
+}
+
+/// Claims a pending run, under a new fencing token.
 pub fn claim(
     schedule: &mut Schedule,
+    position: usize,
     worker: WorkerId,
     place: &Arc<Place>,
+    is_queued: bool,
     now: Time,
-    wanted: impl Fn(&Run) -> bool,
-) -> Option<usize> {
-    let (position, _) = candidates(schedule).find(|(_, run)| wanted(run))?;
+) {
     let run = &mut schedule.runs[position];
     run.claim = Some(Claim {
         worker,
         is_retry: std::mem::take(&mut run.retrying),
+        is_queued,
         previous_start: run.started_at.replace(now),
         timed_out: None,
         cancelled: None,
@@ -104,7 +110,6 @@ pub fn claim(
     (run.state, run.place) = (RunState::Running, Some(place.clone()));
     (run.token, run.attempt) = (run.token.wrapping_add(1), run.attempt.saturating_add(1));
     schedule.state.last_claimed = Some(now);
-    Some(position)
 }
 
 /// Whether a run must wait for a handler here whose claim was lost. Such a handler still executes,

@@ -1,11 +1,27 @@
 //! Storing a schedule for the first time, and changing one that is stored.
 
-use super::{Context, manage, plan, retention};
+use super::{Context, Level, plan, retention, retime};
 use crate::definition::Declaration;
 use crate::error::{Error, Result};
-use crate::schedule::{Owner, Schedule, State};
+use crate::schedule::{Added, Owner, Schedule, State};
 use crate::text::quoted;
-use crate::time::Span;
+use crate::time::Time;
+
+/// Why a definition is being stored.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Occasion {
+    /// It has just been declared or added.
+    New,
+    /// The process that had replaced it is gone. It was first declared at this time.
+    Restored(Time),
+}
+
+/// What is known of a stored schedule that is of the other kind, declared or added.
+#[derive(Debug, Clone, Copy)]
+pub struct Rival {
+    pub is_served: bool,
+    pub was_once_declared: bool,
+}
 
 pub fn create(id: Owner, declaration: &Declaration, cx: &mut Context) -> Schedule {
     let mut schedule = Schedule::new(id, declaration.name.clone(), declaration.definition.clone());
@@ -20,45 +36,97 @@ fn start_afresh(schedule: &mut Schedule, declaration: &Declaration, cx: &mut Con
     let (key_seed, stuck) = (cx.rng.u64(..), schedule.state.stuck);
     schedule.state =
         State { key_seed, stuck, retention: declaration.retention, ..State::default() };
+    take_names(schedule, declaration);
     plan::start_over(schedule, cx.now, cx);
 }
 
-/// The same timing keeps its next tick; other timing starts from now.
+/// Only code can be rolled back, so an added schedule does not answer to its former name.
+fn take_names(schedule: &mut Schedule, declaration: &Declaration) {
+    let former = declaration.renamed_from.as_ref().filter(|_| !declaration.definition.is_added());
+    if schedule.state.former_name() != former.map(|name| &**name) {
+        schedule.state.change_past(|past| past.name = former.cloned());
+    }
+    schedule.name = declaration.name.clone();
+}
+
+/// Whether the declaration would turn an added schedule into a declared one, or the reverse.
+pub fn changes_kind(schedule: &Schedule, declaration: &Declaration) -> bool {
+    !schedule.state.removed && schedule.definition.is_added() != declaration.definition.is_added()
+}
+
+/// An addition may take the place of a declared schedule that no process has any more. A
+/// declaration may take its own name back, as after a rollback. Any other clash is a mistake.
+pub fn check_change_of_kind(schedule: &Schedule, rival: Rival) -> Result<()> {
+    let remedy = match schedule.definition.is_added() {
+        true if !rival.was_once_declared => {
+            "an added schedule has that name; remove it first, or choose another"
+        }
+        false if rival.is_served => {
+            "a declared schedule has that name; choose another, or add it once no running \
+             process declares it"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(format!("schedule {}: {remedy}", quoted(&schedule.name))))
+}
+
+/// Replaces the definition. The pause, the history and the unfinished runs stay.
 pub fn redefine(
     schedule: &mut Schedule,
     declaration: &Declaration,
+    occasion: Occasion,
     cx: &mut Context,
-) -> Result<()> {
+) {
     if schedule.state.removed {
-        start_afresh(schedule, declaration, cx);
-        return Ok(());
+        return start_afresh(schedule, declaration, cx);
     }
-    let (old, new) = (schedule.definition.clone(), &declaration.definition);
-    if old.is_added() != new.is_added() {
-        let remedy = match old.is_added() {
-            true => "an added schedule has that name; remove it first, or choose another",
-            false => "a declared schedule has that name; choose another, or prune it once dormant",
-        };
-        return Err(Error::Invalid(format!("schedule {}: {remedy}", quoted(&schedule.name))));
+    if schedule.name != declaration.name {
+        cx.log(Level::Info, schedule, format_args!("it is now {}", quoted(&declaration.name)));
     }
-    (schedule.definition, schedule.args) = (new.clone(), declaration.args.clone());
+    take_names(schedule, declaration);
+    if changes_kind(schedule, declaration) {
+        let added = schedule.definition.is_added().then(|| Added {
+            definition: schedule.definition.stored().into(),
+            args: schedule.args.clone(),
+        });
+        if added.is_some() {
+            cx.log(Level::Warning, schedule, "it had been added, and is now declared again");
+        }
+        schedule.state.change_past(|past| past.added = added);
+    }
+    // A tick that is overdue runs the code that is here now, so it needs that code's args.
+    if !declaration.definition.is_added() {
+        schedule.args = declaration.args.clone();
+    }
+    retime::change_definition(schedule, &declaration.definition, occasion, cx);
+    schedule.args = declaration.args.clone();
     schedule.state.retention = retention::declared(schedule.state.retention, declaration);
-    let (was, is, planned) = (&old.options, &new.options, schedule.state.plan);
-    let restarts_at = schedule.state.used.map_or(cx.now, |used| used.tick.max(cx.now));
-    if !old.timing.same_as(&new.timing) {
-        plan::start_over(schedule, cx.now, cx);
-    } else if let Some(planned) = planned {
-        let came_from_start = was.start != is.start && was.start > Some(cx.now);
-        let had_ended = was.end != is.end && was.end.is_some_and(|end| planned.tick > end);
-        if came_from_start || had_ended {
-            plan::start_over(schedule, restarts_at, cx);
-        } else if let Some(start) = is.start.filter(|start| *start > planned.tick) {
-            let before = start - Span::MICROSECOND;
-            manage::skip_due(schedule, before, "they were before the schedule's new start", cx);
-            plan::start_over(schedule, before, cx);
-        } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
-            plan::set(schedule, Some(planned.tick), cx);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::fixture::Case;
+
+    #[test]
+    fn a_name_changes_kind_only_where_a_deploy_explains_it() {
+        for (stored, is_served, was_once_declared, is_allowed) in [
+            ("every=1h", true, true, false),
+            ("every=1h", false, true, true),
+            ("every=1h handler=h", false, false, false),
+            ("every=1h handler=h", true, true, true),
+        ] {
+            let rival = Rival { is_served, was_once_declared };
+            let checked = check_change_of_kind(&Case::new(stored).schedule, rival);
+            assert_eq!(checked.is_ok(), is_allowed, "{stored} {rival:?}");
         }
     }
-    Ok(())
+
+    #[test]
+    fn a_new_definition_keeps_the_pause_and_the_runs() {
+        let mut case = Case::new("every=1h");
+        case.at(60).fire().schedule.state.paused = true;
+        case.redefine("every=1h handler=h retries=2");
+        assert_eq!((case.schedule.state.paused, &*case.runs()), (true, "pending@60"));
+    }
 }

@@ -6,6 +6,7 @@ use crate::run::{Cause, RunState};
 use crate::schedule::{Plan, Schedule, Used};
 use crate::text::counted;
 use crate::time::{Span, Time};
+use crate::timing::Rule;
 use crate::timing::jitter::JitterMode;
 
 const CATCHUP_CAP: usize = 100;
@@ -29,6 +30,14 @@ pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
     schedule.state.used = Some(Used { tick: newest.tick, at: cx.now });
 
     let definition = schedule.definition.clone();
+    if plan::confirm_timing(&mut schedule.state)
+        && let (Rule::Every(interval), Some(start)) =
+            (&definition.timing.rule, definition.options.start)
+    {
+        // This tick may have been kept from an earlier phase.
+        plan::set(schedule, Some(plan::in_step(start, *interval, cx.now.max(newest.tick))), cx);
+    }
+
     let catchup = match definition.options.catchup {
         Catchup::Skip if !context.has_timer => Catchup::RunOnce,
         catchup => catchup,

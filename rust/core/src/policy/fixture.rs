@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::define::Occasion;
 use super::fire::{FireContext, fire};
 use super::settle::{Outcome, Report, settle};
 use super::{Context, claim, define};
@@ -59,11 +60,23 @@ impl Case {
         self
     }
 
+    pub fn redefine(&mut self, options: &str) -> &mut Case {
+        define::redefine(&mut self.schedule, &declaration(options), Occasion::New, &mut self.cx);
+        self
+    }
+
+    /// As a worker that declared it at minute 0 does, when it outlives one that changed it.
+    pub fn restore(&mut self, options: &str) -> &mut Case {
+        let occasion = Occasion::Restored(MIDNIGHT);
+        define::redefine(&mut self.schedule, &declaration(options), occasion, &mut self.cx);
+        self
+    }
+
     pub fn claim(&mut self) -> Option<ClaimId> {
         let now = self.cx.now;
-        let position =
-            claim::claim(&mut self.schedule, WORKER, &Arc::default(), now, |it| it.ready_at <= now);
-        position.map(|position| self.schedule.runs[position].claim_id())
+        let position = claim::next(&self.schedule, |it| it.ready_at <= now)?;
+        claim::claim(&mut self.schedule, position, WORKER, &Arc::default(), false, now);
+        Some(self.schedule.runs[position].claim_id())
     }
 
     /// Returns whether the result was accepted.

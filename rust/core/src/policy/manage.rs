@@ -15,6 +15,7 @@ use crate::worker::WorkerId;
 
 /// A manual run is ready before anything else, whatever any host's clock says.
 pub const AT_ONCE: Time = Time::MIN;
+pub(super) const WAS_PAUSED: &str = "the schedule was paused";
 
 pub fn pause(schedule: &mut Schedule) {
     schedule.state.paused = true;
@@ -32,10 +33,10 @@ pub fn resume(schedule: &mut Schedule, cx: &mut Context) {
         // It has no later tick to continue with, so it runs late instead of never.
         Rule::Once(_) | Rule::Manual => return,
         Rule::Cron(_) => definition.timing.after(after),
-        Rule::Every(interval) => Some(plan::on_beat(first.tick, interval, after)),
+        Rule::Every(interval) => Some(plan::in_step(first.tick, interval, after)),
         Rule::AfterFinish(interval) => Some(cx.now + interval),
     };
-    skip_due(schedule, cx.now, "the schedule was paused", cx);
+    skip_due(schedule, cx.now, WAS_PAUSED, cx);
     plan::set(schedule, next, cx);
 }
 
@@ -45,6 +46,7 @@ pub(super) fn skip_due(schedule: &mut Schedule, until: Time, why: &str, cx: &mut
         let until = until.min(cx.now).min(schedule.definition.options.end.unwrap_or(Time::MAX));
         let count = 1 + schedule.definition.timing.count_after(first.tick, until);
         cx.pass_over(schedule, RunState::Skipped, first.tick, count, why);
+        plan::confirm_timing(&mut schedule.state);
     }
 }
 
@@ -121,8 +123,8 @@ pub fn backfill(
         Rule::Manual => None,
         Rule::Once(at) => Some(at).filter(|at| *at >= start),
         Rule::Every(interval) => {
-            let beat = schedule.state.plan.map_or(start, |plan| plan.tick);
-            Some(start + Span((beat - start).0.rem_euclid(interval.0)))
+            let known = schedule.state.plan.map_or(start, |plan| plan.tick);
+            Some(start + Span((known - start).0.rem_euclid(interval.0)))
         }
         Rule::AfterFinish(_) => {
             return Err(refuse(

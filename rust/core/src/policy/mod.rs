@@ -13,6 +13,7 @@ pub mod overlap;
 pub mod plan;
 pub mod prune;
 pub mod retention;
+mod retime;
 pub mod settle;
 
 use std::fmt::Display;

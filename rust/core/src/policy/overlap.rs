@@ -20,14 +20,14 @@ pub(super) fn admit(
 ) {
     let options = &schedule.definition.options;
     let (skips, keeps_all) = (options.overlap == Overlap::Skip, options.catchup == Catchup::All);
+    // A `once` has no later tick, so it waits where another tick would be skipped or superseded.
+    let is_once = matches!(schedule.definition.timing.rule, Rule::Once(_));
     if skips {
         end_retries(schedule, cx);
-        if cause == Cause::Catchup && !keeps_all {
+        if cause == Cause::Catchup && !keeps_all && !is_once {
             supersede_catchup(schedule, cx);
         }
     }
-    // A `once` has no later tick, so it waits where another tick would be skipped.
-    let is_once = matches!(schedule.definition.timing.rule, Rule::Once(_));
     let earlier_ticks = schedule.in_lanes(Lane::TICKS);
     if skips && cause == Cause::Timer && earlier_ticks > 0 && !is_once {
         skip(schedule, tick, "an earlier run was still pending or running (overlap='skip')", cx);

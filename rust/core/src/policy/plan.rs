@@ -1,7 +1,7 @@
 //! Choosing and correcting a schedule's next tick.
 
 use super::{Context, Level};
-use crate::schedule::{Basis, Lane, Plan, Schedule};
+use crate::schedule::{Basis, Lane, Plan, Schedule, State};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, jitter};
@@ -9,6 +9,7 @@ use crate::timing::{Rule, Timing, jitter};
 /// A time less than this ahead is no sign that the clock was set back: clocks wobble, and an idle
 /// engine fires a little early.
 pub const SET_BACK: Span = Span::millis(20);
+const ONCES_REMEMBERED: usize = 64;
 
 /// Draws the jitter of `tick`, leaving out the part of its window that is before `not_before`.
 pub(super) fn draw(schedule: &Schedule, tick: Time, not_before: Time, cx: &mut Context) -> Plan {
@@ -35,13 +36,13 @@ pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context)
     let used = schedule.state.used.map(|used| used.tick);
     let tick = match (&timing.rule, start) {
         (Rule::Manual, _) => None,
-        (Rule::Once(at), _) => Some(*at),
+        (Rule::Once(at), _) => Some(*at).filter(|at| !has_fired_once(&schedule.state, *at)),
         (Rule::Cron(_), _) => {
             timing.after(start.map_or(after, |start| after.max(start - Span::MICROSECOND)))
         }
         (Rule::AfterFinish(_), _) if schedule.in_lanes(Lane::TICKS) > 0 => None,
         (_, Some(start)) if start >= after => Some(start),
-        (Rule::Every(interval), Some(start)) => Some(on_beat(start, *interval, after)),
+        (Rule::Every(interval), Some(start)) => Some(in_step(start, *interval, after)),
         (Rule::Every(interval) | Rule::AfterFinish(interval), _) => Some(after + *interval),
     };
     let unused = if tick == used { tick.and_then(|tick| timing.after(tick)) } else { tick };
@@ -50,9 +51,35 @@ pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context)
     set(schedule, unused, cx);
 }
 
-/// The first of `beat`, `beat + interval`, … that is later than `after`.
-pub(super) fn on_beat(beat: Time, interval: Span, after: Time) -> Time {
-    if beat > after { beat } else { beat + interval * ((after - beat).0 / interval.0 + 1) }
+/// Notes that a `once` has fired, before it is given other timing.
+pub(super) fn remember_once(state: &mut State, at: Time) {
+    state.change_past(|past| {
+        if let Err(position) = past.fired_once.binary_search(&at) {
+            past.fired_once.insert(position, at);
+        }
+        past.fired_once.drain(..past.fired_once.len().saturating_sub(ONCES_REMEMBERED));
+    });
+}
+
+/// A time before all those that are remembered may have been forgotten, and counts as fired.
+fn has_fired_once(state: &State, at: Time) -> bool {
+    let fired = state.past.as_ref().map_or(&[][..], |past| &past.fired_once);
+    fired.contains(&at) || (fired.len() == ONCES_REMEMBERED && at < fired[0])
+}
+
+/// Once a tick is used, the last change of timing can no longer be undone. Returns whether that
+/// change had put the tick off.
+pub(super) fn confirm_timing(state: &mut State) -> bool {
+    state.past.is_some()
+        && state.change_past(|past| {
+            past.dropped = None;
+            std::mem::take(&mut past.is_postponed)
+        })
+}
+
+/// The first of `first`, `first + interval`, … that is later than `after`.
+pub(super) fn in_step(first: Time, interval: Span, after: Time) -> Time {
+    if first > after { first } else { first + interval * ((after - first).0 / interval.0 + 1) }
 }
 
 /// Starts an interval that counts from the finish, if its tick has now been settled.
@@ -129,10 +156,10 @@ pub fn review(schedule: &mut Schedule, cx: &mut Context) {
             if plan.tick
                 > not_before.max(now + interval + definition.options.jitter + SET_BACK) =>
         {
-            // If it fell on the old beat, ticks that have fired would come round again.
+            // In step with the old ticks, it would repeat those that have fired.
             let tick = now + interval;
-            let on_old_beat = (plan.tick - tick).0 % interval.0 == 0;
-            let tick = if on_old_beat { tick - Span::MICROSECOND } else { tick };
+            let is_in_step = (plan.tick - tick).0 % interval.0 == 0;
+            let tick = if is_in_step { tick - Span::MICROSECOND } else { tick };
             set(schedule, Some(tick.max(not_before)), cx);
         }
         // It was stored or resumed while the clock was far ahead.

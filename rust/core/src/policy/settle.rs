@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use super::{CANCELLED_ON_REQUEST, Context, Level, overlap, plan};
 use crate::counters::Measure;
-use crate::definition::{FOREVER, Options};
+use crate::definition::{Definition, FOREVER};
 use crate::run::{AttemptRecord, AttemptState, ClaimId, Run, RunState};
 use crate::schedule::{Schedule, State};
 use crate::text::counted;
 use crate::time::{Span, Time};
+use crate::timing::Rule;
 use crate::worker::WorkerId;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -108,7 +109,8 @@ pub fn recover(schedule: &mut Schedule, is_dead: impl Fn(WorkerId) -> bool, cx: 
 fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Context) -> Verdict {
     let gives_way = matches!(report.outcome, Outcome::Failed(_))
         && overlap::must_give_way(schedule, &schedule.runs[position]);
-    let (options, run) = (&schedule.definition.options, &mut schedule.runs[position]);
+    let (definition, run) = (&schedule.definition, &mut schedule.runs[position]);
+    let options = &definition.options;
     let cancelled = || (Some(RunState::Cancelled), Some(CANCELLED_ON_REQUEST.into()));
     match &report.outcome {
         Outcome::Succeeded(result) => {
@@ -119,7 +121,7 @@ fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Con
         _ if run.claim.is_some_and(|claim| claim.cancelled.is_some()) => cancelled(),
         Outcome::Cancelled => cancelled(),
         Outcome::Failed(error) => {
-            let is_last = gives_way || !plan_retry(run, options, report.finished_at);
+            let is_last = gives_way || !plan_retry(run, definition, report.finished_at);
             (is_last.then_some(RunState::Failed), Some(error.clone()))
         }
         Outcome::Released if options.recoveries == 0 => {
@@ -128,7 +130,9 @@ fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Con
         }
         Outcome::NotStarted | Outcome::Released => (None, run.error.clone()),
         Outcome::Lost(what) => {
-            run.crashes += 1;
+            // A claim that was waiting its turn may never have started, so it is not counted.
+            run.crashes += u32::from(run.claim.is_some_and(|claim| !claim.is_queued));
+            run.was_lost = true;
             let (id, crashes, allowed) = (run.id, run.crashes, options.recoveries);
             if crashes <= allowed {
                 cx.log(Level::Warning, schedule, format_args!("run {id} will run again: {what}"));
@@ -142,12 +146,17 @@ fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Con
 }
 
 /// Counts a failed attempt, and returns whether the run gets another.
-fn plan_retry(run: &mut Run, options: &Options, at: Time) -> bool {
+fn plan_retry(run: &mut Run, Definition { timing, options, .. }: &Definition, at: Time) -> bool {
     run.failures = run.failures.saturating_add(1);
     run.retrying = options.retries == FOREVER || run.failures <= options.retries;
     if run.retrying {
         let doubled = options.backoff * (1 << (run.failures - 1).min(62));
-        run.ready_at = at + doubled.min(options.max_backoff);
+        let longest = match timing.rule {
+            // Its next tick waits for this run, so a longer wait would slow the schedule down.
+            Rule::AfterFinish(interval) if run.cause.is_tick() => interval.min(options.max_backoff),
+            _ => options.max_backoff,
+        };
+        run.ready_at = at + doubled.min(longest);
     }
     run.retrying
 }
@@ -241,6 +250,27 @@ mod tests {
         for (now, next) in [(0, 1), (1, 3), (3, 7), (7, 12), (12, 17)] {
             case.at(now).attempt(failed());
             assert_eq!(minutes(case.schedule.runs[0].ready_at), next);
+        }
+    }
+
+    #[test]
+    fn a_retry_comes_no_later_than_the_tick_that_waits_for_it() {
+        let mut case = Case::new("every=3m interval_from=finish retries=9");
+        case.at(3).fire();
+        for (now, next) in [(3, 4), (4, 6), (6, 9), (9, 12)] {
+            case.at(now).attempt(failed());
+            assert_eq!(minutes(case.schedule.runs[0].ready_at), next);
+        }
+    }
+
+    #[test]
+    fn a_lost_claim_uses_a_recovery_unless_it_was_queued() {
+        for (is_queued, crashes) in [(false, 1), (true, 0)] {
+            let mut case = Case::new("once=@0");
+            case.fire().claim();
+            case.schedule.runs[0].claim.as_mut().unwrap().is_queued = is_queued;
+            recover(&mut case.schedule, |_| true, &mut case.cx);
+            assert_eq!(case.schedule.runs[0].crashes, crashes);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Copies every row from one store to another, without reading what the rows mean.
 
 use super::runs::{self, first_ordered_run};
-use super::{attempts, history, routes, save, totals, workers};
+use super::{attempts, history, retired, routes, save, totals, workers};
 use crate::error::Result;
 use crate::store::{Param, Query, Row, Sequence, Txn, Write};
 use crate::time::Span;
@@ -9,9 +9,9 @@ use crate::time::Span;
 const ROWS_AT_ONCE: usize = 1_000;
 const BINARY: [&str; 3] = ["cron_schedule.state", "record", "runs"];
 #[rustfmt::skip]
-const TEXT: [&str; 11] = [
+const TEXT: [&str; 12] = [
     "name", "definition", "grp", "args", "handler", "unique_key", "error", "result", "output", "info",
-    "unreadable",
+    "unreadable", "former_name",
 ];
 
 enum Cell {
@@ -50,7 +50,8 @@ pub fn is_empty(txn: &mut dyn Txn) -> Result<bool> {
 /// Workers are copied too, with their leases ended, so that the next one recovers their runs.
 pub fn everything(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
     let runs = [runs::INSERT_FULL, &attempts::PUT, &attempts::PUT_OUTPUT, &history::INSERT];
-    for write in runs.into_iter().chain([save::INSERT, &routes::PUT, &totals::ADD]) {
+    for write in runs.into_iter().chain([save::INSERT, &routes::SAVE, &retired::PUT, &totals::ADD])
+    {
         table(from, to, write)?;
     }
     let now = workers::store_time(to)?;

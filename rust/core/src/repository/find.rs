@@ -22,6 +22,7 @@ pub const STREAK: u32 = 3;
 pub enum Find<'a> {
     Ids(&'a [ScheduleId]),
     Names(&'a [&'a str]),
+    FormerNames(&'a [&'a str]),
     Due {
         route: Route,
         by: Time,
@@ -80,10 +81,11 @@ impl Find<'_> {
     ) -> Result<()> {
         // A limit that is a bare parameter would make SQLite plan the statement anew each time.
         let (clause, order, params): (&str, &str, &[Param<'_>]) = match self {
-            Find::Ids([]) | Find::Names([]) => return Ok(()),
+            Find::Ids([]) | Find::Names([]) | Find::FormerNames([]) => return Ok(()),
             // Locking in one order keeps deadlocks rare.
             Find::Ids(ids) => ("id = ANY($1)", "ORDER BY id", &[Param::Ints(ids)]),
             Find::Names(names) => ("name = ANY($1)", "", &[Param::Texts(names)]),
+            Find::FormerNames(names) => ("former_name = ANY($1)", "", &[Param::Texts(names)]),
             Find::Due { route, by, limit } => (
                 "route = $1 AND due <= $2",
                 "ORDER BY due LIMIT $3 + 0",

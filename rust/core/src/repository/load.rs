@@ -2,19 +2,16 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::find::Find;
 use super::routes::Route;
 use super::runs::{self, StoredRun};
 use super::unreadable::{RowId, except};
 use super::{Batch, Entry, Keys, Loaded, codec};
-use crate::definition::{Declaration, Definitions};
+use crate::definition::Definitions;
 use crate::error::{Error, Result};
-use crate::policy::define;
 use crate::run::RunId;
 use crate::schedule::{Owner, Schedule};
-use crate::store::{Lock, Param, Query, Row, Sequence};
+use crate::store::{Lock, Param, Query, Row};
 use crate::text::quoted;
 use crate::time::Time;
 
@@ -143,45 +140,6 @@ impl Batch<'_> {
                 self.entries[position].show(run);
             }
         }
-    }
-
-    /// Creates the schedules that are missing and, if `overwrite`, redefines the others. Returns
-    /// their positions in the same order, with `None` for a row that cannot be read.
-    pub fn define(
-        &mut self,
-        declarations: &[&Declaration],
-        overwrite: bool,
-    ) -> Result<Vec<Option<usize>>> {
-        let names: Vec<&str> = declarations.iter().map(|declaration| &*declaration.name).collect();
-        let stored = self.load(Find::Names(&names), Lock::Wait)?;
-        let stored =
-            stored.into_iter().map(|at| (self.entries[at].schedule.name.clone(), Some(at)));
-        let unreadable =
-            self.unreadable.iter().filter_map(|row| Some((row.name.as_deref()?.into(), None)));
-        let by_name: HashMap<Arc<str>, _> = unreadable.chain(stored).collect();
-
-        let missing = names.iter().filter(|name| !by_name.contains_key(**name)).count();
-        let mut ids = self.txn.new_ids(Sequence::Schedules, missing)?.into_iter();
-        self.entries.reserve(missing);
-        let mut positions = Vec::with_capacity(names.len());
-        for declaration in declarations {
-            positions.push(match by_name.get(&declaration.name) {
-                Some(None) => None,
-                Some(&Some(position)) => {
-                    let (schedule, cx) = self.get(position);
-                    if overwrite || schedule.state.removed {
-                        define::redefine(schedule, declaration, cx)?;
-                    }
-                    Some(position)
-                }
-                None => {
-                    let id = Owner::Schedule(ids.next().unwrap_or_default());
-                    let schedule = define::create(id, declaration, &mut self.cx);
-                    Some(self.insert(schedule, Route::NONE))
-                }
-            });
-        }
-        Ok(positions)
     }
 
     /// Reads the unreadable rows again, and forgets those that are mended or gone.

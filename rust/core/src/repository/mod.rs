@@ -5,11 +5,13 @@
 pub mod attempts;
 pub mod codec;
 pub mod copy;
+pub mod define;
 mod delete;
 pub mod find;
 mod history;
 mod load;
 pub mod next_work;
+pub mod retired;
 pub mod routes;
 pub mod runs;
 mod save;
@@ -59,6 +61,8 @@ pub struct Entry {
     pub route: Route,
     /// What a one-off that is not stored yet must be unique under.
     pub unique_key: Option<String>,
+    /// Whether its name, or its former name, is not the one that is stored.
+    is_renamed: bool,
     /// `None` for a one-off, and for a schedule that is not stored yet.
     loaded: Option<Loaded>,
     /// The runs in view, as they are stored.
@@ -98,6 +102,7 @@ impl Entry {
             schedule,
             route,
             unique_key: None,
+            is_renamed: false,
             loaded,
             stored_runs: Vec::new(),
             first_new_run: None,

@@ -18,6 +18,8 @@ pub struct NextWork {
     pub queues: Vec<Queue>,
     /// When a finished run is next to be deleted.
     pub expiry: Option<Time>,
+    /// Whether this worker must declare schedules again, because a later declarer has left.
+    pub must_declare: bool,
     /// The query, and the unreadable rows that it leaves out.
     sql: Option<(String, UnreadableRows)>,
 }
@@ -46,6 +48,7 @@ const ROUTE: i64 = 1;
 const SCHEDULES: i64 = 2;
 const ONE_OFFS: i64 = 3;
 const EXPIRY: i64 = 4;
+const MUST_DECLARE: i64 = 5;
 
 /// A table that finds the queues, and a query for their rows. The recursion hops from group to
 /// group along the index, without reading the rows between.
@@ -74,7 +77,7 @@ fn query(unreadable: &UnreadableRows) -> String {
         queues("cron_run", ONE_OFFS, "WHERE route & 1 = 1", &except(&unreadable.runs()));
     let worker = workers::COLUMNS;
     format!(
-        "WITH RECURSIVE served AS (SELECT route, on_loop FROM cron_route WHERE worker = $1 AND left_at IS NULL),
+        "WITH RECURSIVE served AS (SELECT route, on_loop FROM cron_route WHERE worker = $1 AND left_at IS NULL AND stands_by = 0),
          {with_schedules}, {with_one_offs}
          SELECT {worker}, CAST({WORKER} AS bigint), cron_now() FROM cron_worker
          UNION ALL
@@ -86,7 +89,10 @@ fn query(unreadable: &UnreadableRows) -> String {
          UNION ALL
          SELECT NULL, (SELECT expires FROM cron_run WHERE expires IS NOT NULL ORDER BY expires LIMIT 1),
                 (SELECT trim_at FROM cron_schedule WHERE trim_at IS NOT NULL {readable} ORDER BY trim_at LIMIT 1),
-                NULL, NULL, {EXPIRY}, NULL"
+                NULL, NULL, {EXPIRY}, NULL
+         UNION ALL
+         SELECT NULL, NULL, NULL, NULL, NULL, {MUST_DECLARE}, NULL
+         FROM cron_route WHERE worker = $1 AND must_declare <> 0"
     )
 }
 
@@ -111,6 +117,7 @@ impl NextWork {
                     new.store_time = Time(row.int(6)?);
                 }
                 EXPIRY => new.expiry = row.time(1)?.into_iter().chain(row.time(2)?).min(),
+                MUST_DECLARE => new.must_declare = true,
                 ROUTE => {
                     let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));
                     new.routes.push(Served { route, executor, due: row.time(1)? });

@@ -16,7 +16,7 @@ const COLUMNS: &[&str] = &[
     "state", "flags", "touched",
     "rules", "route", "due", "ready",
     "trim_at",
-    "name", "definition", "grp", "args",
+    "name", "definition", "grp", "args", "former_name",
 ];
 
 const fn schedule_write(verb: Verb, columns: usize) -> Write {
@@ -28,8 +28,8 @@ static WRITES: [Write; 5] = [
     schedule_write(Verb::Update, 3),
     schedule_write(Verb::Update, 7),
     schedule_write(Verb::Update, 8),
-    schedule_write(Verb::Update, 12),
-    schedule_write(Verb::Insert, 12),
+    schedule_write(Verb::Update, 13),
+    schedule_write(Verb::Insert, 13),
 ];
 pub(super) static DELETE: Write = schedule_write(Verb::Delete, 0);
 pub(super) static INSERT: &Write = &WRITES[Change::New as usize];
@@ -88,6 +88,7 @@ impl Batch<'_> {
             let old = entry.loaded.replace(Loaded::new(&entry.schedule, keys, 0..0));
             let change = match &old {
                 None => Change::New,
+                Some(_) if std::mem::take(&mut entry.is_renamed) => Change::Definition,
                 Some(old) if is_redefined(&entry.schedule, old) => Change::Definition,
                 Some(old) if old.keys.trim_at != keys.trim_at => Change::TrimAt,
                 Some(old) if old.keys != keys => Change::Keys,
@@ -160,7 +161,7 @@ fn row_of<'a>(
     keys: Keys,
     bytes: &'a [u8],
     now: Time,
-) -> [Param<'a>; 13] {
+) -> [Param<'a>; 1 + COLUMNS.len()] {
     let state = &schedule.state;
     let flags = [
         (state.paused, PAUSED),
@@ -183,5 +184,6 @@ fn row_of<'a>(
         schedule.definition.stored().into(),
         schedule.definition.group().into(),
         Param::Text(schedule.args.as_deref()),
+        Param::Text(state.former_name()),
     ]
 }

@@ -4,6 +4,7 @@
 //! their own, so the domain types can change freely. A field's tag and type are the format: add
 //! fields under new tags, and never reuse one. `tests/golden.rs` pins the bytes.
 
+mod past;
 mod run;
 mod state;
 

@@ -34,6 +34,8 @@ struct StoredRun {
     has_details: bool,
     #[prost(bool, tag = "11")]
     is_orphan: bool,
+    #[prost(bool, tag = "12")]
+    was_lost: bool,
 }
 
 #[derive(Message)]
@@ -48,6 +50,8 @@ struct StoredClaim {
     timed_out: Option<i64>,
     #[prost(sfixed64, optional, tag = "5")]
     cancelled: Option<i64>,
+    #[prost(bool, tag = "6")]
+    is_queued: bool,
 }
 
 #[derive(Message)]
@@ -80,12 +84,14 @@ pub fn encode_run(run: &Run, out: &mut Vec<u8>) {
         claim: run.claim.map(|claim| StoredClaim {
             worker: claim.worker,
             is_retry: claim.is_retry,
+            is_queued: claim.is_queued,
             previous_start: micros(claim.previous_start),
             timed_out: micros(claim.timed_out),
             cancelled: micros(claim.cancelled),
         }),
         failures: run.failures,
         crashes: run.crashes,
+        was_lost: run.was_lost,
         retrying: run.retrying,
         has_details: run.has_details,
         is_orphan: run.is_orphan,
@@ -107,12 +113,14 @@ pub fn decode_run(columns: Run, bytes: &[u8]) -> Checked<Run> {
         claim: stored.claim.map(|claim| Claim {
             worker: claim.worker,
             is_retry: claim.is_retry,
+            is_queued: claim.is_queued,
             previous_start: claim.previous_start.map(Time),
             timed_out: claim.timed_out.map(Time),
             cancelled: claim.cancelled.map(Time),
         }),
         failures: stored.failures,
         crashes: stored.crashes,
+        was_lost: stored.was_lost,
         retrying: stored.retrying,
         has_details: stored.has_details,
         is_orphan: stored.is_orphan,

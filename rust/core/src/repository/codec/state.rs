@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 use strum::VariantArray;
 
+use super::past::StoredPast;
 use super::{decode, encode};
 use crate::definition::Retention;
 use crate::error::Checked;
@@ -66,6 +67,8 @@ struct StoredState {
     failures: u32,
     #[prost(string, optional, tag = "24")]
     last_error: Option<String>,
+    #[prost(message, optional, boxed, tag = "25")]
+    past: Option<Box<StoredPast>>,
 }
 
 #[derive(Message)]
@@ -196,6 +199,7 @@ pub fn encode_state(state: &State, counts: &Counts, out: &mut Vec<u8>) {
         stuck: state.stuck,
         failures: state.failures,
         last_error: state.last_error.as_deref().map(String::from),
+        past: state.past.as_deref().map(|past| Box::new(past.into())),
     };
     encode(&stored, out);
 }
@@ -233,6 +237,7 @@ pub fn decode_state(bytes: &[u8]) -> Checked<(State, Counts)> {
         last_duration: stored.last_duration.map(Span),
         failures: stored.failures,
         last_error: stored.last_error.map(Arc::from),
+        past: stored.past.map(|past| Box::new((*past).into())),
     };
     Ok((state, counts))
 }

@@ -234,6 +234,7 @@ fn live_run(
         token: old.attempt,
         failures: old.failures,
         crashes: old.crashes,
+        was_lost: old.crashes > 0,
         retrying: old.retrying,
         error: old.error.map(Arc::from),
         ..Run::new(
@@ -245,7 +246,14 @@ fn live_run(
     };
     if let Some(format1::Claim { worker, at, is_retry, timed_out, cancelled, .. }) = old.claim {
         let previous_start = run.started_at.replace(at);
-        run.claim = Some(Claim { worker, is_retry, previous_start, timed_out, cancelled });
+        run.claim = Some(Claim {
+            worker,
+            is_retry,
+            is_queued: false,
+            previous_start,
+            timed_out,
+            cancelled,
+        });
         let process = workers.iter().find(|it| it.id == worker).map(|it| &it.info.process);
         let place = process.map(|process| Place { host: process.host.clone(), pid: process.pid });
         (run.state, run.place) = (RunState::Running, Some(place.unwrap_or_default().into()));

@@ -15,23 +15,30 @@ CREATE SEQUENCE cron_last_run;
 
 -- Every fire rewrites its row, so pages keep room for the new version, and vacuum comes early.
 CREATE TABLE cron_schedule (
-    id         bigint PRIMARY KEY,
-    flags      bigint NOT NULL,
-    touched    bigint NOT NULL,
-    rules      bigint,
-    route      bigint NOT NULL,
-    due        bigint,
-    ready      bigint,
-    trim_at    bigint,
-    grp        text COLLATE "C" NOT NULL,
-    name       text COLLATE "C" NOT NULL UNIQUE,
-    definition text NOT NULL,
-    state      bytea NOT NULL,
-    args       text
+    id          bigint PRIMARY KEY,
+    flags       bigint NOT NULL,
+    touched     bigint NOT NULL,
+    rules       bigint,
+    route       bigint NOT NULL,
+    due         bigint,
+    ready       bigint,
+    trim_at     bigint,
+    grp         text COLLATE "C" NOT NULL,
+    name        text COLLATE "C" NOT NULL UNIQUE,
+    definition  text NOT NULL,
+    state       bytea NOT NULL,
+    args        text,
+    former_name text COLLATE "C"
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX cron_schedule_due ON cron_schedule (route, due);
 CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE ready IS NOT NULL;
 CREATE INDEX cron_schedule_trim ON cron_schedule (trim_at) WHERE trim_at IS NOT NULL;
+CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
+
+CREATE TABLE cron_retired (
+    name_hash  bigint PRIMARY KEY,
+    retired_at bigint NOT NULL
+);
 
 CREATE TABLE cron_run (
     id           bigint PRIMARY KEY,
@@ -95,10 +102,13 @@ CREATE TABLE cron_worker (
 );
 
 CREATE TABLE cron_route (
-    worker  bigint,
-    route   bigint,
-    on_loop bigint NOT NULL,
-    left_at bigint,
+    worker       bigint NOT NULL,
+    route        bigint NOT NULL,
+    on_loop      bigint NOT NULL,
+    left_at      bigint,
+    position     bigint NOT NULL DEFAULT 0,
+    stands_by    bigint NOT NULL DEFAULT 0,
+    must_declare bigint NOT NULL DEFAULT 0,
     PRIMARY KEY (worker, route)
 );
 

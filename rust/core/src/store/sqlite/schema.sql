@@ -1,25 +1,32 @@
 -- Times are microseconds since the epoch. docs/storage.md explains the layout.
 
 CREATE TABLE cron_schedule (
-    id         INTEGER PRIMARY KEY,
+    id          INTEGER PRIMARY KEY,
     -- Derived from state, to find rows by.
-    flags      INTEGER NOT NULL,
-    touched    INTEGER NOT NULL,
-    rules      INTEGER,
-    route      INTEGER NOT NULL,
-    due        INTEGER,
-    ready      INTEGER,
-    trim_at    INTEGER,
-    grp        TEXT NOT NULL,
+    flags       INTEGER NOT NULL,
+    touched     INTEGER NOT NULL,
+    rules       INTEGER,
+    route       INTEGER NOT NULL,
+    due         INTEGER,
+    ready       INTEGER,
+    trim_at     INTEGER,
+    grp         TEXT NOT NULL,
     -- The schedule itself.
-    name       TEXT NOT NULL UNIQUE,
-    definition TEXT NOT NULL,
-    state      BLOB NOT NULL,
-    args       TEXT
+    name        TEXT NOT NULL UNIQUE,
+    definition  TEXT NOT NULL,
+    state       BLOB NOT NULL,
+    args        TEXT,
+    former_name TEXT
 );
 CREATE INDEX cron_schedule_due ON cron_schedule (route, due);
 CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE ready IS NOT NULL;
 CREATE INDEX cron_schedule_trim ON cron_schedule (trim_at) WHERE trim_at IS NOT NULL;
+CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
+
+CREATE TABLE cron_retired (
+    name_hash  INTEGER PRIMARY KEY,
+    retired_at INTEGER NOT NULL
+);
 
 CREATE TABLE cron_run (
     id           INTEGER PRIMARY KEY,
@@ -87,10 +94,13 @@ CREATE TABLE cron_worker (
 );
 
 CREATE TABLE cron_route (
-    worker  INTEGER NOT NULL,
-    route   INTEGER NOT NULL,
-    on_loop INTEGER NOT NULL,
-    left_at INTEGER,
+    worker       INTEGER NOT NULL,
+    route        INTEGER NOT NULL,
+    on_loop      INTEGER NOT NULL,
+    left_at      INTEGER,
+    position     INTEGER NOT NULL DEFAULT 0,
+    stands_by    INTEGER NOT NULL DEFAULT 0,
+    must_declare INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (worker, route)
 ) WITHOUT ROWID;
 

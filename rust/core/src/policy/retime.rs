@@ -1,0 +1,183 @@
+//! What a new definition does to a schedule's next tick.
+
+use std::sync::Arc;
+
+use super::define::Occasion;
+use super::fire::{FireContext, fire};
+use super::{Context, manage, plan};
+use crate::definition::Definition;
+use crate::schedule::{Dropped, Plan, Schedule};
+use crate::time::{Span, Time};
+use crate::timing::Rule;
+
+/// A `start` this close before its own declaration was written as `now()`, and names no phase.
+const JUST_NOW: Span = Span::MINUTE;
+
+/// The same timing keeps its next tick. Other timing settles what is overdue, and starts from now.
+pub(super) fn change_definition(
+    schedule: &mut Schedule,
+    new: &Arc<Definition>,
+    occasion: Occasion,
+    cx: &mut Context,
+) {
+    let old = schedule.definition.clone();
+    let is_retimed = !old.timing.same_as(&new.timing);
+    if !is_retimed && !has_new_phase(schedule, new, occasion, cx.now) {
+        schedule.definition = new.clone();
+        return follow_new_options(schedule, &old, cx);
+    }
+
+    settle_overdue(schedule, cx);
+    let planned = schedule.state.plan;
+    if let (Rule::Once(at), None) = (&old.timing.rule, planned) {
+        plan::remember_once(&mut schedule.state, *at);
+    }
+    let dropped = planned.map(|Plan { tick, .. }| Dropped {
+        spec: old.timing.spec(),
+        start: old.options.start,
+        tick,
+    });
+    let earlier = schedule.state.change_past(|past| std::mem::replace(&mut past.dropped, dropped));
+    let own = earlier.filter(|it| it.spec == new.timing.spec() && it.start == new.options.start);
+
+    schedule.definition = new.clone();
+    match own.filter(|_| occasion != Occasion::New) {
+        Some(own) => restore(schedule, own.tick, cx),
+        None if is_retimed => plan::start_over(schedule, cx.now, cx),
+        None => take_new_phase(schedule, cx),
+    }
+}
+
+/// Whether an interval's `start` has moved to a time that is not in step with its ticks.
+fn has_new_phase(schedule: &Schedule, new: &Definition, occasion: Occasion, now: Time) -> bool {
+    let (Rule::Every(interval), Some(start), Some(planned)) =
+        (&new.timing.rule, new.options.start, schedule.state.plan)
+    else {
+        return false;
+    };
+    let declared_at = if let Occasion::Restored(at) = occasion { at } else { now };
+    schedule.definition.options.start != Some(start)
+        && !(declared_at - JUST_NOW..=declared_at + Span::SECOND).contains(&start)
+        && (planned.tick - start).0 % interval.0 != 0
+}
+
+/// Ticks that fell due under the old timing follow its `catchup`, or are skipped for its pause.
+fn settle_overdue(schedule: &mut Schedule, cx: &mut Context) {
+    if std::mem::take(&mut schedule.state.paused) {
+        manage::skip_due(schedule, cx.now, manage::WAS_PAUSED, cx);
+        schedule.state.plan.take_if(|plan| plan.due() <= cx.now);
+        schedule.state.paused = true;
+    } else {
+        fire(schedule, FireContext { running_since: cx.now, has_timer: true }, cx);
+    }
+}
+
+/// Undoes a change of timing under which nothing has fired. If the schedule's own ticks fell due
+/// meanwhile, the newest of them is still owed.
+fn restore(schedule: &mut Schedule, tick: Time, cx: &mut Context) {
+    let newest = schedule.definition.timing.newest(tick, cx.now, 1).pop();
+    schedule.state.skips = None;
+    plan::set(schedule, Some(newest.unwrap_or(tick)), cx);
+}
+
+/// A `start` in the past may put off a tick only once. If it moves at every restart, the tick then
+/// stands, and the new phase begins after it.
+fn take_new_phase(schedule: &mut Schedule, cx: &mut Context) {
+    let planned = schedule.state.plan;
+    plan::start_over(schedule, restarts_at(schedule, cx.now), cx);
+    let tick = |plan: Option<Plan>| plan.map(|plan| plan.tick);
+    let postpones = planned.is_some()
+        && tick(schedule.state.plan) > tick(planned)
+        && schedule.definition.options.start < Some(cx.now);
+    if postpones && schedule.state.change_past(|it| std::mem::replace(&mut it.is_postponed, true)) {
+        schedule.state.plan = planned;
+    }
+}
+
+/// With the same timing, only `start`, `end` and the jitter can move the next tick.
+fn follow_new_options(schedule: &mut Schedule, old: &Definition, cx: &mut Context) {
+    let Some(planned) = schedule.state.plan else { return };
+    let new = schedule.definition.clone();
+    let (was, is) = (&old.options, &new.options);
+    let came_from_start = was.start != is.start && was.start > Some(cx.now);
+    let had_ended = was.end != is.end && was.end.is_some_and(|end| planned.tick > end);
+    if came_from_start || had_ended {
+        plan::start_over(schedule, restarts_at(schedule, cx.now), cx);
+    } else if let Some(start) = is.start.filter(|start| *start > planned.tick) {
+        let before = start - Span::MICROSECOND;
+        manage::skip_due(schedule, before, "they were before the schedule's new start", cx);
+        plan::start_over(schedule, before, cx);
+    } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
+        plan::set(schedule, Some(planned.tick), cx);
+    }
+}
+
+fn restarts_at(schedule: &Schedule, now: Time) -> Time {
+    schedule.state.used.map_or(now, |used| used.tick.max(now))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::policy::fixture::Case;
+
+    #[test]
+    fn a_new_definition_at_minute_150() {
+        for (old, new, runs, next) in [
+            ("every=1h catchup=all", "every=1h", "", Some(60)),
+            ("every=1h catchup=all", "every=2h", "pending@60 pending@120", Some(270)),
+            ("every=1h", "every=2h", "missed@60x2", Some(270)),
+            ("once=@60", "once=@200", "pending@60", Some(200)),
+            ("every=4h start=@-10", "every=4h start=@-250", "", Some(230)),
+            ("every=4h start=@-10", "every=4h start=@-40", "", Some(200)),
+            ("every=4h start=@-10", "every=4h start=@20", "", Some(260)),
+            ("every=4h start=@-10", "every=4h start=@170", "", Some(170)),
+            ("every=4h start=@-10", "every=4h start=@150", "", Some(230)),
+        ] {
+            let mut case = Case::new(old);
+            case.at(150).redefine(new);
+            assert_eq!((&*case.runs(), case.next_fire()), (runs, next), "{old} to {new}");
+        }
+    }
+
+    #[test]
+    fn the_ticks_of_a_pause_are_recorded_when_the_timing_changes() {
+        let mut case = Case::new("every=1h catchup=all");
+        case.schedule.state.paused = true;
+        case.at(150).redefine("every=2h");
+        assert_eq!((&*case.runs(), case.next_fire()), ("skipped@60x2", None));
+    }
+
+    #[test]
+    fn a_start_that_moves_at_every_restart_puts_off_one_tick_once() {
+        let mut case = Case::new("every=100m start=@-5");
+        for (now, next) in [(30, 125), (60, 125), (90, 125), (120, 125)] {
+            case.at(now).redefine(&format!("every=100m start=@{}", now - 5));
+            assert_eq!(case.next_fire(), Some(next), "at {now}");
+        }
+        assert_eq!(case.at(125).fire().next_fire(), Some(215));
+    }
+
+    #[test]
+    fn a_once_never_fires_twice_for_one_time() {
+        let mut case = Case::new("once=@10");
+        case.at(10).fire().redefine("once=@20").at(20).fire();
+        for (options, next) in [("once=@10", None), ("once=@20", None), ("once=@15", Some(15))] {
+            assert_eq!(case.redefine(options).next_fire(), next, "{options}");
+        }
+    }
+
+    #[test]
+    fn a_survivor_gets_back_the_tick_that_a_canary_displaced() {
+        // The canary comes at minute 50, and leaves at `left`.
+        for (canary, left, next) in [
+            ("every=5h", 55, 60),
+            ("every=5h", 70, 60),
+            ("every=5h", 190, 180),
+            ("every=10m", 65, 125),
+        ] {
+            let mut case = Case::new("every=1h");
+            case.at(50).redefine(canary).at(left).fire().restore("every=1h");
+            assert_eq!(case.next_fire(), Some(next), "{canary} until {left}");
+        }
+    }
+}
