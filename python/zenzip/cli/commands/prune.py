@@ -19,7 +19,7 @@ from zenzip.cli.options import json_option, store_option
 @json_option
 @store_option
 def prune(client: Client, older_than: str, as_json: bool) -> None:
-    """Delete long-dormant schedules and spent one-off ones."""
+    """Delete long-dormant schedules and added ones that have ended."""
     names = client.prune(older_than)
     if as_json:
         return output.json_array(names)

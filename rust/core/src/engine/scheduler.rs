@@ -245,6 +245,7 @@ impl Scheduler {
             unsaved: &self.unsaved,
             firing: self.firing.zip(self.horizon()),
             capacity: self.capacity(),
+            returns_runs: !self.run_due.is_empty(),
             done: Done::default(),
         };
         let result = session.caching(|batch| {
@@ -259,7 +260,7 @@ impl Scheduler {
         if let Err(Error::Unavailable(_)) = result {
             // The commit may have landed. Fencing makes it safe to report everything again.
             done.claimed.iter().for_each(|it| self.dispatcher.withdraw(it));
-            self.unsaved.maybe_saved = self.unsaved.maybe_saved.max(done.settled.len());
+            self.unsaved.maybe_saved = self.unsaved.maybe_saved.max(done.accepted.len());
         }
         result?;
         let worked = Worked { was_evicted: done.was_evicted };
@@ -277,14 +278,14 @@ impl Scheduler {
             done.claimed.iter().for_each(|attempt| request.started(attempt));
         }
         let saved = std::mem::take(&mut self.unsaved);
-        for (position, ((attempt, report), run)) in
-            saved.reports.iter().zip(&done.settled).enumerate()
-        {
+        let mut settled = done.settled.iter();
+        for (position, (attempt, report)) in saved.reports.iter().enumerate() {
             let counts = !matches!(report.outcome, Outcome::NotStarted | Outcome::Released);
+            let run = if done.accepted[position] { settled.next() } else { None };
             for request in &mut self.run_due {
-                request.settled(attempt, run.as_ref().filter(|_| counts));
+                request.settled(attempt, run.filter(|_| counts));
             }
-            if run.is_none() && counts && position >= saved.maybe_saved {
+            if !done.accepted[position] && counts && position >= saved.maybe_saved {
                 let (schedule, run) = (subject(attempt.owner, &attempt.schedule), attempt.run.id);
                 let message = format!(
                     "{schedule}: the result of run {run} was refused, since this process \

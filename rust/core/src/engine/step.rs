@@ -55,14 +55,17 @@ pub struct Step<'a> {
     /// If it may take new work: how to fire, and by when the work must be due.
     pub firing: Option<(FireContext, Time)>,
     pub capacity: Capacity,
+    pub returns_runs: bool,
     pub done: Done,
 }
 
 /// Filled in as the step goes, since a claim may stand even if the commit's answer is lost.
 #[derive(Default)]
 pub struct Done {
-    /// For each report, the run as it now stands, or `None` if the report was refused.
-    pub settled: Vec<Option<Run>>,
+    /// For each report, whether it was accepted.
+    pub accepted: Vec<bool>,
+    /// The runs of the accepted reports as they now stand, if the step `returns_runs`.
+    pub settled: Vec<Run>,
     pub claimed: Vec<Arc<Attempt>>,
     pub fired: usize,
     pub was_evicted: bool,
@@ -116,9 +119,9 @@ impl Step<'_> {
                 settle::time_out(schedule, position, now);
             }
         }
-        self.done.settled.reserve(reports.len());
+        self.done.accepted.reserve(reports.len());
         for (attempt, report) in reports {
-            self.done.settled.push(batch.find(attempt.owner).and_then(|(schedule, cx)| {
+            let run = batch.find(attempt.owner).and_then(|(schedule, cx)| {
                 let position =
                     settle::settle(schedule, self.worker, attempt.claim_id(), report, cx)?;
                 let is_first = (attempt.run.cause, attempt.run.attempt) == (Cause::Timer, 1);
@@ -127,8 +130,10 @@ impl Step<'_> {
                         .observe(Measure::Lateness, report.started_at - attempt.run.ready_at);
                 }
                 save_output(attempt, &mut schedule.runs[position]);
-                Some(schedule.runs[position].clone())
-            }));
+                Some(&schedule.runs[position])
+            });
+            self.done.accepted.push(run.is_some());
+            self.done.settled.extend(run.filter(|_| self.returns_runs).cloned());
         }
         attempts::save_output(batch.txn, &outputs)?;
         // Groups are counted in the store, so it must know which of their slots are now free.

@@ -42,7 +42,8 @@ pub const CHUNK: usize = 2_000;
 pub struct Batch<'a> {
     pub txn: &'a mut dyn Txn,
     pub cx: Context,
-    pub entries: Vec<Entry>,
+    /// Boxed, since they are large and move in and out of the cache.
+    pub entries: Vec<Box<Entry>>,
     pub unreadable: &'a mut UnreadableRows,
     definitions: &'a mut Definitions,
     positions: HashMap<Owner, usize>,
@@ -54,7 +55,7 @@ pub struct Batch<'a> {
     moved_keys: bool,
 }
 
-type Cache = HashMap<Owner, Entry>;
+type Cache = HashMap<Owner, Box<Entry>>;
 
 pub struct Entry {
     pub schedule: Schedule,
@@ -97,8 +98,8 @@ impl Loaded {
 }
 
 impl Entry {
-    fn new(schedule: Schedule, route: Route, loaded: Option<Loaded>) -> Entry {
-        Entry {
+    fn new(schedule: Schedule, route: Route, loaded: Option<Loaded>) -> Box<Entry> {
+        Box::new(Entry {
             schedule,
             route,
             unique_key: None,
@@ -107,7 +108,7 @@ impl Entry {
             stored_runs: Vec::new(),
             first_new_run: None,
             unreadable_runs: None,
-        }
+        })
     }
 
     fn stored_run(&self, id: RunId) -> Option<&Run> {
@@ -163,10 +164,12 @@ impl<'a> Batch<'a> {
 
     /// Adds a schedule or a one-off that is not stored yet, nor are its runs.
     pub fn insert(&mut self, schedule: Schedule, route: Route) -> usize {
-        self.push(Entry { first_new_run: Some(0), ..Entry::new(schedule, route, None) })
+        let mut entry = Entry::new(schedule, route, None);
+        entry.first_new_run = Some(0);
+        self.push(entry)
     }
 
-    fn push(&mut self, entry: Entry) -> usize {
+    fn push(&mut self, entry: Box<Entry>) -> usize {
         self.positions.insert(entry.schedule.id, self.entries.len());
         self.entries.push(entry);
         self.entries.len() - 1

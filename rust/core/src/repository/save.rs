@@ -14,7 +14,8 @@ use crate::time::Time;
 #[rustfmt::skip]
 const COLUMNS: &[&str] = &[
     "state", "flags", "touched",
-    "rules", "route", "due", "ready",
+    "rules", "due",
+    "route", "ready",
     "trim_at",
     "name", "definition", "grp", "args", "former_name",
 ];
@@ -24,8 +25,9 @@ const fn schedule_write(verb: Verb, columns: usize) -> Write {
 }
 
 /// By `Change`. Each writes more columns than the one before.
-static WRITES: [Write; 5] = [
+static WRITES: [Write; 6] = [
     schedule_write(Verb::Update, 3),
+    schedule_write(Verb::Update, 5),
     schedule_write(Verb::Update, 7),
     schedule_write(Verb::Update, 8),
     schedule_write(Verb::Update, 13),
@@ -37,6 +39,7 @@ pub(super) static INSERT: &Write = &WRITES[Change::New as usize];
 #[derive(Clone, Copy, PartialEq)]
 enum Change {
     State,
+    Due,
     Keys,
     TrimAt,
     Definition,
@@ -72,7 +75,7 @@ impl Batch<'_> {
     }
 
     fn write_schedules(&mut self) -> Result<()> {
-        let mut states = Vec::with_capacity(self.loaded_states.len() * 2);
+        let mut states = Vec::with_capacity(128 * self.entries.len());
         let (mut changes, mut gone) = (Vec::with_capacity(self.entries.len()), Vec::new());
         let mut news_for_others = false;
         for entry in &mut self.entries {
@@ -91,7 +94,8 @@ impl Batch<'_> {
                 Some(_) if std::mem::take(&mut entry.is_renamed) => Change::Definition,
                 Some(old) if is_redefined(&entry.schedule, old) => Change::Definition,
                 Some(old) if old.keys.trim_at != keys.trim_at => Change::TrimAt,
-                Some(old) if old.keys != keys => Change::Keys,
+                Some(old) if old.keys != Keys { due: old.keys.due, ..keys } => Change::Keys,
+                Some(old) if old.keys != keys => Change::Due,
                 Some(old) if self.loaded_states[old.state.clone()] != states[start..] => {
                     Change::State
                 }
@@ -104,11 +108,13 @@ impl Batch<'_> {
         // In key order, neighbouring rows share the work of finding their page.
         changes.sort_unstable_by_key(|(id, ..)| *id);
 
-        let mut values: [Vec<Param<'_>>; 5] = Default::default();
+        let mut values: [Vec<Param<'_>>; WRITES.len()] = Default::default();
         for (id, schedule, change, keys, state) in &changes {
             let row = row_of(*id, schedule, *keys, &states[state.clone()], self.cx.now);
             let width = 1 + WRITES[*change as usize].columns.len();
-            values[*change as usize].extend_from_slice(&row[..width]);
+            let values = &mut values[*change as usize];
+            values.reserve(if values.is_empty() { width * changes.len() } else { 0 });
+            values.extend_from_slice(&row[..width]);
         }
         for (write, values) in WRITES.iter().zip(&values) {
             self.txn.write(write, values)?;
@@ -176,8 +182,8 @@ fn row_of<'a>(
         if state.removed { REMOVED } else { flags }.into(),
         now.max(state.used.map_or(now, |used| used.at)).into(),
         Param::Int(state.plan.and_then(|plan| plan.basis).map(|basis| basis.rules.into())),
-        keys.route.into(),
         keys.due.into(),
+        keys.route.into(),
         keys.ready.into(),
         keys.trim_at.into(),
         (&*schedule.name).into(),

@@ -60,7 +60,8 @@ impl Batch<'_> {
         }
         let ids = self.txn.new_ids(Sequence::Runs, count)?;
         let number = |id: &mut RunId| *id = ids[(*id - FIRST_PROVISIONAL_ID) as usize];
-        for Entry { schedule, first_new_run, .. } in &mut self.entries {
+        for entry in &mut self.entries {
+            let Entry { schedule, first_new_run, .. } = &mut **entry;
             for run in schedule.runs.iter_mut().filter(|run| run.id >= FIRST_PROVISIONAL_ID) {
                 number(&mut run.id);
                 first_new_run.get_or_insert(run.id);
@@ -104,7 +105,8 @@ impl Batch<'_> {
     }
 
     fn write_runs(&mut self) -> Result<()> {
-        let (mut records, mut changed) = (Vec::new(), Vec::with_capacity(self.entries.len()));
+        let mut records = Vec::with_capacity(64 * self.entries.len());
+        let mut changed = Vec::with_capacity(self.entries.len());
         let mut news_for_others = false;
         for entry in &self.entries {
             for run in &entry.schedule.runs {
@@ -125,18 +127,20 @@ impl Batch<'_> {
         }
         changed.sort_unstable_by_key(|(_, run, ..)| run.id);
 
-        let mut values: [Vec<Param<'_>>; 4] = Default::default();
+        let (mut values, rows): ([Vec<Param<'_>>; 4], _) = (Default::default(), changed.len());
         for (entry, run, old, record) in changed {
             let row = row_of(entry, run, &records[record]);
             let are_null = |cells: &[Param<'_>]| cells.iter().all(Param::is_null);
             let is_usual = are_null(&row[UNUSUAL..]);
             let kind = match old {
                 _ if entry.is_new(run) => usize::from(!(is_usual && are_null(&row[..USUAL]))),
-                Some(old) if is_usual && are_null(&row_of(entry, old, &[])[UNUSUAL..]) => 2,
+                Some(old) if is_usual && has_only_usual_columns(entry, old) => 2,
                 _ => 3,
             };
-            values[kind].push(run.id.into());
-            values[kind].extend_from_slice(&row[SPANS[kind].0..SPANS[kind].1]);
+            let (values, cells) = (&mut values[kind], &row[SPANS[kind].0..SPANS[kind].1]);
+            values.reserve(if values.is_empty() { rows * (1 + cells.len()) } else { 0 });
+            values.push(run.id.into());
+            values.extend_from_slice(cells);
         }
         if news_for_others {
             self.txn.announce();
@@ -160,6 +164,11 @@ fn hide_behind_unloaded(entry: &mut Entry, runs: &mut Vec<Run>) {
 /// The group whose slot it takes while it is running.
 fn group_of<'a>(entry: &'a Entry, run: &Run) -> Option<&'a str> {
     entry.schedule.definition.options.group.as_deref().filter(|_| run.state == RunState::Running)
+}
+
+/// Whether the stored row of an unfinished run has nothing from `UNUSUAL` on.
+fn has_only_usual_columns(entry: &Entry, run: &Run) -> bool {
+    !run.is_pending() && run.error.is_none() && group_of(entry, run).is_none()
 }
 
 /// The values of `COLUMNS`.
