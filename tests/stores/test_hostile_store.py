@@ -204,11 +204,18 @@ def test_an_engine_that_cannot_go_on_is_never_silent(launch, sqlite_store, caplo
     with App(sqlite_store) as app:
         app.schedule("y", {"every": "10ms"}, lambda: None)
         sql(sqlite_store, "DROP TABLE cron_run")
-        [problem] = eventually(lambda: app.health().problems)
-        assert problem.kind == "engine" and "cron_run" in problem
         eventually(lambda: "CRITICAL" in caplog.text)
+        [problem] = app.health().problems
+        assert problem.kind == "engine" and "cron_run" in problem and "damaged" not in problem
     assert program.wait() == 1
     assert "the scheduler has stopped" in program.stderr
+
+
+@pytest.mark.parametrize("letter", ["x", "%", "é"])
+def test_a_search_that_is_longer_than_any_name_finds_nothing(client, letter):
+    client.add(letter * 200, "@daily", handler="h")
+    assert len(client.status(search=letter * 200)) == 1
+    assert client.status(search=letter * 60_000) == []
 
 
 def test_a_backup_of_a_live_store_is_a_whole_store(sqlite_store, tmp_path):

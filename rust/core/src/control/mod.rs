@@ -34,16 +34,17 @@ use crate::schedule::Schedule;
 use crate::store::{Access, Lock};
 use crate::text::quoted;
 use crate::time::Time;
-use crate::worker::{Worker, WorkerId};
+use crate::worker::{Observer, Worker, WorkerId};
 
 pub struct Control {
     session: Mutex<Session>,
-    process: Process,
+    observer: Observer,
 }
 
 impl Control {
     pub fn new(session: Session, process: Process) -> Control {
-        Control { session: Mutex::new(session), process }
+        let observer = Observer { process, locks: session.store.worker_locks() };
+        Control { session: Mutex::new(session), observer }
     }
 
     /// Each call reads rows afresh, and has nobody to log to.
@@ -149,7 +150,7 @@ impl Control {
 
     fn presence(&self, batch: &mut Batch<'_>) -> Result<Presence> {
         let (routes, all) = (Routes::read(batch.txn)?, workers::all(batch.txn)?);
-        let leases = all.into_iter().map(|worker| (Lease::of(&worker, &self.process), worker));
+        let leases = all.into_iter().map(|worker| (self.observer.lease_of(&worker), worker));
         Ok(Presence {
             routes,
             workers: leases.collect(),

@@ -13,6 +13,9 @@ use crate::run::Run;
 use crate::store::Lock;
 use crate::time::{Span, Time};
 
+/// In bytes. No name is this long, and SQLite refuses a pattern that is much longer.
+const LONGEST_SEARCH: usize = 10_000;
+
 #[derive(Debug, Clone)]
 pub struct Status {
     pub name: Arc<str>,
@@ -91,7 +94,8 @@ impl Control {
     }
 
     pub fn statuses(&self, page: Page<'_>) -> Result<Vec<Status>> {
-        if [page.prefix, page.search].iter().any(|text| text.contains('\0')) {
+        let has_nul = [page.prefix, page.search].iter().any(|text| text.contains('\0'));
+        if has_nul || page.search.len() > LONGEST_SEARCH {
             return Ok(Vec::new());
         }
         if page.after.contains('\0') {

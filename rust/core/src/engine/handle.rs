@@ -7,6 +7,7 @@ use super::{Engine, Remote};
 use crate::error::{Error, Result};
 use crate::policy::Level;
 use crate::policy::abort::Reason;
+use crate::store::WorkerLock;
 use crate::time::Span;
 use crate::{lock, os};
 
@@ -15,6 +16,8 @@ pub struct Handle {
     /// `None` once it has ended, and closed its store.
     pub(super) engine: Mutex<Option<Engine>>,
     failure: OnceLock<String>,
+    /// A failed engine's, since its handlers may still be at work.
+    kept_lock: OnceLock<Option<WorkerLock>>,
 }
 
 impl Handle {
@@ -23,6 +26,7 @@ impl Handle {
             remote: engine.remote(),
             engine: Mutex::new(Some(engine)),
             failure: OnceLock::new(),
+            kept_lock: OnceLock::new(),
         });
         let own = handle.clone();
         let run = move || {
@@ -69,6 +73,7 @@ impl Handle {
             dispatcher.log(Level::Critical, message.clone());
             dispatcher.active().abort_all(dispatcher, Reason::LeaseLost);
             // The lease is left to run out, since handlers may still be at work.
+            self.kept_lock.get_or_init(|| engine.membership.lock.take());
             let _ =
                 catch_unwind(AssertUnwindSafe(|| engine.membership.withdraw(&mut engine.session)));
         }

@@ -6,7 +6,6 @@ use foldhash::HashSet;
 
 use super::{Drive, Remote, Settings};
 use crate::error::Result;
-use crate::os::Process;
 use crate::policy::abort::Reason;
 use crate::policy::lease::{Lease, Uptime};
 use crate::policy::{Level, settle};
@@ -14,15 +13,18 @@ use crate::repository::routes::Routes;
 use crate::repository::session::Session;
 use crate::repository::{Batch, CHUNK, workers};
 use crate::run::Run;
-use crate::store::{Access, Lock};
+use crate::store::{Access, Lock, WorkerLock};
 use crate::text::quoted;
 use crate::time::Time;
-use crate::worker::{Worker, WorkerId, WorkerInfo};
+use crate::worker::{Observer, Worker, WorkerId, WorkerInfo};
 
 pub struct Membership {
     remote: Remote,
     settings: Arc<Settings>,
     info: WorkerInfo,
+    observer: Observer,
+    /// Taken before it registers, so that its row is never seen without it.
+    pub lock: Option<WorkerLock>,
     is_registered: bool,
     /// When it first registered, by the schedules' clock.
     joined_at: Option<Time>,
@@ -36,9 +38,10 @@ pub struct Membership {
 }
 
 impl Membership {
-    pub fn new(remote: Remote, settings: Arc<Settings>, process: Process) -> Membership {
+    pub fn new(remote: Remote, settings: Arc<Settings>, observer: Observer) -> Membership {
         let info = WorkerInfo {
-            process,
+            process: observer.process.clone(),
+            locked_file: None,
             started_at: remote.dispatcher.clock.now(),
             threads: settings.threads as u32,
             timer: settings.drive == Drive::Timer,
@@ -49,6 +52,8 @@ impl Membership {
             remote,
             settings,
             info,
+            observer,
+            lock: None,
             is_registered: false,
             joined_at: None,
             has_withdrawn: false,
@@ -75,6 +80,10 @@ impl Membership {
         }
         // Another thread may be storing a declaration. The next turn tries again.
         let Ok(declarations) = self.remote.declarations.try_lock() else { return Ok(None) };
+        if self.lock.is_none() {
+            self.lock = session.store.lock_worker(self.remote.worker)?;
+            self.info.locked_file = self.lock.as_ref().map(|lock| lock.file);
+        }
         let (asked, is_first) = (self.steady(), self.joined_at.is_none());
         let now = session.aligned(Access::Write, |batch| {
             declarations.publish(batch, self.remote.worker, is_first)?;
@@ -144,13 +153,13 @@ impl Membership {
 
     /// Evicts the workers that are gone, and recovers their runs. Returns whether any seemed gone.
     pub fn evict_dead(&self, session: &mut Session, known: &[Worker]) -> Result<bool> {
-        let (dispatcher, observer) = (&self.remote.dispatcher, &self.info.process);
+        let (dispatcher, observer) = (&self.remote.dispatcher, &self.observer);
         let uptime =
             Uptime { length: self.steady() - self.up_since, follows_stall: self.has_stalled };
         let now = dispatcher.clock.store_time();
         let others = known.iter().filter(|worker| worker.id != self.remote.worker);
         let suspects =
-            Vec::from_iter(others.filter(|it| Lease::of(it, observer).may_be_taken(now, uptime)));
+            Vec::from_iter(others.filter(|it| observer.lease_of(it).may_be_taken(now, uptime)));
         if suspects.is_empty() {
             return Ok(false);
         }
@@ -162,7 +171,7 @@ impl Membership {
                 let Some(until) = workers::lease_until(batch.txn, suspect.id, Lock::Wait)? else {
                     continue;
                 };
-                let lease = Lease { until, ..Lease::of(suspect, observer) };
+                let lease = Lease { until, ..observer.lease_of(suspect) };
                 let now = workers::store_time(batch.txn)?;
                 if lease.may_be_taken(now, uptime) {
                     routes.withdraw(suspect.id, lease.last_seen(now, batch.cx.now));

@@ -35,9 +35,11 @@ pub use self::test_clock::TestClock;
 use crate::dispatch::Dispatcher;
 use crate::error::Result;
 use crate::os::Process;
+use crate::policy::Level;
 use crate::repository::session::Session;
 use crate::run::Place;
 use crate::time::{Span, Time};
+use crate::worker::Observer;
 
 /// How long a stop keeps trying to sign off. If it gives up, the lease runs out anyway.
 const SIGN_OFF_WITHIN: Span = Span::SECOND;
@@ -88,8 +90,9 @@ impl Engine {
         let (settings, worker) = (Arc::new(settings), session.rng.i64(1..1 << 48));
         let remote = Remote::new(worker, dispatcher.clone(), declarations);
         let place = Place { host: process.host.clone(), pid: process.pid };
+        let observer = Observer { process, locks: session.store.worker_locks() };
         Engine {
-            membership: Membership::new(remote.clone(), settings.clone(), process),
+            membership: Membership::new(remote.clone(), settings.clone(), observer),
             scheduler: Scheduler::new(
                 worker,
                 place,
@@ -144,7 +147,14 @@ impl Engine {
         self.read_requests();
 
         if self.outage.allows_a_try() {
-            let result = self.use_store();
+            let polls = self.begin_poll();
+            let result = self.use_store(polls);
+            // After a failure too, since a full disk may only need the log to be folded.
+            if let Some(warning) =
+                self.session.store.tidy(polls && self.scheduler.has_time_to_spare())
+            {
+                self.dispatcher.log(Level::Warning, warning);
+            }
             self.dispatcher.log_all(&mut self.session.logs);
             self.note_result(result)?;
         }
@@ -162,7 +172,11 @@ impl Engine {
     fn read_requests(&mut self) {
         for request in self.remote.take_requests() {
             match request {
-                Request::Look => self.scheduler.refresh(),
+                Request::Look => {
+                    // The change may be a declaration, which does not wait for the disk.
+                    self.session.store.flush_soon();
+                    self.scheduler.refresh();
+                }
                 Request::RunDue(request) => self.scheduler.run_due(request),
                 Request::Unreadable(rows) => self.session.unreadable.extend(rows),
                 Request::Stop => self.begin_drain(),
@@ -170,12 +184,17 @@ impl Engine {
         }
     }
 
-    fn use_store(&mut self) -> Result<()> {
+    /// Returns whether it is time to ask for other processes' writes.
+    fn begin_poll(&mut self) -> bool {
         let steady = self.dispatcher.clock.steady();
         let polls = steady >= self.next_poll;
         if polls {
             self.next_poll = steady + self.settings.poll_interval();
         }
+        polls
+    }
+
+    fn use_store(&mut self, polls: bool) -> Result<()> {
         self.keep_lease()?;
         if polls {
             self.scheduler.is_stale |= self.session.store.changed()?;
@@ -197,9 +216,7 @@ impl Engine {
             self.tidy()?;
         }
         self.look()?;
-        self.wind_down()?;
-        self.session.store.tidy(polls && self.scheduler.has_time_to_spare());
-        Ok(())
+        self.wind_down()
     }
 
     fn tidy(&mut self) -> Result<()> {

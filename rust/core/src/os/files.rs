@@ -1,6 +1,6 @@
-//! File permissions, and file systems that are unsafe for SQLite.
+//! What the file system knows of a file: its permissions, its identity, and the room around it.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::path::Path;
 
@@ -19,27 +19,63 @@ pub fn make_private(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The name of the network file system that holds `folder`, where that can be told.
-pub fn network_file_system(folder: &Path) -> Option<&'static str> {
-    #[cfg(target_os = "linux")]
+/// Tells an open file from any that takes its name.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct FileId {
+    device: u64,
+    pub inode: u64,
+}
+
+impl FileId {
+    /// All are equal on Windows, where a file that SQLite has open cannot lose its name.
+    pub fn of(_file: &Metadata) -> FileId {
+        #[cfg(unix)]
+        {
+            use std::os::unix::fs::MetadataExt;
+            FileId { device: _file.dev(), inode: _file.ino() }
+        }
+        #[cfg(not(unix))]
+        FileId::default()
+    }
+}
+
+/// Fails unless this user may write to `path`. It opens nothing, since closing can drop locks.
+pub fn check_writable(path: &Path) -> io::Result<()> {
+    #[cfg(unix)]
     {
-        let folder = std::ffi::CString::new(folder.as_os_str().as_encoded_bytes()).ok()?;
-        // SAFETY: `statfs` fills plain data, and the path is a valid C string.
-        let kind = unsafe {
-            let mut info: libc::statfs = std::mem::zeroed();
-            (libc::statfs(folder.as_ptr(), &mut info) == 0).then_some(info.f_type as u32)?
-        };
-        match kind {
-            0x6969 => Some("NFS"),
-            0x517B | 0xFF53_4D42 | 0xFE53_4D42 => Some("SMB"),
-            0x00C3_6400 => Some("CephFS"),
-            0x5346_414F => Some("AFS"),
-            _ => None,
+        let mode = libc::W_OK | if path.is_dir() { libc::X_OK } else { libc::R_OK };
+        let path = c_path(path)?;
+        // SAFETY: the path is a valid C string.
+        if unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), mode, libc::AT_EACCESS) } != 0 {
+            // Old sandboxes answer this call itself with EPERM.
+            let error = io::Error::last_os_error();
+            if matches!(error.raw_os_error(), Some(libc::EACCES | libc::EROFS)) {
+                return Err(error);
+            }
         }
     }
-    #[cfg(not(target_os = "linux"))]
+    let _ = path;
+    Ok(())
+}
+
+/// The bytes that can still be written to the volume that holds `path`, where that can be told.
+pub fn free_space(_path: &Path) -> Option<u64> {
+    #[cfg(unix)]
     {
-        let path = folder.to_string_lossy();
-        (path.starts_with(r"\\") && !path.starts_with(r"\\?\")).then_some("SMB")
+        let path = c_path(_path).ok()?;
+        // SAFETY: `statvfs` fills plain data, and the path is a valid C string.
+        let volume = unsafe {
+            let mut volume: libc::statvfs = std::mem::zeroed();
+            (libc::statvfs(path.as_ptr(), &mut volume) == 0).then_some(volume)?
+        };
+        let free = u128::from(volume.f_bavail) * u128::from(volume.f_frsize);
+        u64::try_from(free).ok().filter(|_| volume.f_blocks > 0)
     }
+    #[cfg(not(unix))]
+    None
+}
+
+#[cfg(unix)]
+pub(super) fn c_path(path: &Path) -> io::Result<std::ffi::CString> {
+    Ok(std::ffi::CString::new(path.as_os_str().as_encoded_bytes())?)
 }

@@ -30,12 +30,12 @@ pub fn count_forks() {
     }
 }
 
-/// Runs `before` and `after` around every fork, the latter in both processes.
-pub fn around_fork(before: unsafe extern "C" fn(), after: unsafe extern "C" fn()) {
+/// Runs `before` ahead of every fork, and one of the others after it.
+pub fn around_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
     #[cfg(unix)]
     // SAFETY: the handlers are functions of this library, which is never unloaded.
     unsafe {
-        libc::pthread_atfork(Some(before), Some(after), Some(after));
+        libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
     }
-    let _ = (before, after);
+    let _ = (before, in_parent, in_child);
 }

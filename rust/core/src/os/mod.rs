@@ -2,12 +2,16 @@
 
 mod files;
 mod fork;
+mod mounts;
 mod process;
+mod range_locks;
 mod sqlite_locks;
 
-pub use self::files::{create_private, make_private, network_file_system};
+pub use self::files::{FileId, check_writable, create_private, free_space, make_private};
 pub use self::fork::{Generation, around_fork, count_forks};
-pub use self::process::{Liveness, Process, die_with};
+pub use self::mounts::{file_system, is_mounted_alone};
+pub use self::process::{Liveness, Process, die_with, kernel_id};
+pub use self::range_locks::LockableFile;
 pub use self::sqlite_locks::pin_sqlite_locks;
 
 /// Asks for timers that are not rounded up to save power.

@@ -26,10 +26,10 @@ impl Process {
     pub fn current() -> Process {
         let pid = std::process::id();
         Process {
-            host: gethostname::gethostname().to_string_lossy().into_owned(),
+            host: host_name(),
             pid,
             pid_space: pid_space(),
-            birth: inspect(pid).map(|(_, birth)| birth),
+            birth: inspect(pid).map(|(_, birth)| birth.to_string()),
         }
     }
 
@@ -38,30 +38,49 @@ impl Process {
             return Liveness::Unknown;
         }
         match inspect(other.pid) {
-            Some((false, birth)) if other.birth.as_ref() == Some(&birth) => Liveness::Alive,
-            Some(_) => Liveness::Dead,
+            Some((true, _)) => Liveness::Dead,
+            // Under qemu-user, format 1 stored a birth that was a little late, or zero.
+            Some((false, birth)) => match other.birth.as_ref().and_then(|it| it.parse().ok()) {
+                None | Some(0) => Liveness::Unknown,
+                Some(stored) if birth > stored => Liveness::Dead,
+                Some(_) => Liveness::Alive,
+            },
             None if has_no_process(other.pid) => Liveness::Dead,
             None => Liveness::Unknown,
         }
     }
 }
 
+fn host_name() -> String {
+    gethostname::gethostname().to_string_lossy().into_owned()
+}
+
+fn boot_id() -> Option<String> {
+    Some(std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?.trim().into())
+}
+
+/// The same for all the processes and containers of one running kernel.
+pub fn kernel_id() -> String {
+    boot_id().unwrap_or_else(host_name)
+}
+
 /// The boot and the namespaces that give ids and start times their meaning. Only Linux can say.
 fn pid_space() -> Option<String> {
     let link = |path| Some(std::fs::read_link(path).ok()?.to_str()?.to_owned());
     let proc_is_ours = link("/proc/self")? == std::process::id().to_string();
-    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    let boot = boot_id()?;
     let (pids, times) =
         (link("/proc/self/ns/pid")?, link("/proc/self/ns/time").unwrap_or_default());
-    proc_is_ours.then(|| format!("{} {pids} {times}", boot.trim()))
+    proc_is_ours.then(|| format!("{boot} {pids} {times}"))
 }
 
 /// Whether a process has exited without being collected, and when it started.
-fn inspect(pid: u32) -> Option<(bool, String)> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+fn inspect(pid: u32) -> Option<(bool, u64)> {
+    // qemu-user makes up a process's own `stat`, but not that of its main thread.
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
     let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
     let (state, threads, birth) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
-    Some((matches!(state, "Z" | "X") && matches!(threads, "0" | "1"), birth.into()))
+    Some((matches!(state, "Z" | "X") && matches!(threads, "0" | "1"), birth.parse().ok()?))
 }
 
 fn has_no_process(pid: u32) -> bool {

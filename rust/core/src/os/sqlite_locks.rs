@@ -1,5 +1,7 @@
 //! The kind of file lock that the bundled SQLite takes.
 
+pub(super) const CAN_PIN: bool = cfg!(all(target_os = "linux", target_pointer_width = "64"));
+
 /// Makes the bundled SQLite tie its file locks to its own descriptors.
 ///
 /// Classic POSIX locks belong to the process, which loses them all when any of its code closes the

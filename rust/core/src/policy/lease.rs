@@ -1,8 +1,7 @@
 //! When a worker counts as gone.
 
-use crate::os::{Liveness, Process};
+use crate::os::Liveness;
 use crate::time::{Span, Time};
-use crate::worker::Worker;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Lease {
@@ -20,12 +19,12 @@ pub struct Uptime {
     pub follows_stall: bool,
 }
 
-impl Lease {
-    pub fn of(worker: &Worker, observer: &Process) -> Lease {
-        let holder = observer.liveness_of(&worker.info.process);
-        Lease { until: worker.lease_until, length: worker.lease, holder }
-    }
+/// A worker's lock decides, where it can be seen. Only otherwise is its process looked for.
+pub fn liveness(holds_lock: Option<bool>, of_process: impl FnOnce() -> Liveness) -> Liveness {
+    holds_lock.map_or_else(of_process, |held| if held { Liveness::Alive } else { Liveness::Dead })
+}
 
+impl Lease {
     /// A lease that ends further ahead than it is long was written before the clock was set back.
     fn has_lapsed(self, now: Time) -> bool {
         now > self.until || self.until > now + self.length + Span::SECOND
@@ -52,6 +51,15 @@ impl Lease {
 #[cfg(test)]
 mod tests {
     use super::{Liveness::*, *};
+
+    #[test]
+    fn a_lock_outweighs_the_list_of_processes() {
+        for (holds_lock, process, expected) in
+            [(Some(true), Dead, Alive), (Some(false), Alive, Dead), (None, Unknown, Unknown)]
+        {
+            assert_eq!(liveness(holds_lock, || process), expected, "{holds_lock:?}, {process:?}");
+        }
+    }
 
     #[test]
     fn runs_are_taken_from_the_dead_at_once_and_from_the_silent_after_a_lease() {

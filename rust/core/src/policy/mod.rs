@@ -14,6 +14,7 @@ pub mod plan;
 pub mod prune;
 pub mod retention;
 pub mod settle;
+pub mod storage;
 
 use std::fmt::Display;
 use std::sync::Arc;

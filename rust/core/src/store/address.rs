@@ -84,7 +84,7 @@ impl Address {
 
     pub fn store(&self, role: Role, clock: &Arc<Clock>) -> Box<dyn Store> {
         match self {
-            Address::Memory(memory) => Box::new(Sqlite::in_memory(memory, role, clock.clone())),
+            Address::Memory(memory) => Box::new(Sqlite::in_memory(memory, clock.clone())),
             Address::File(path) => Box::new(Sqlite::in_file(path, role, clock.clone())),
             Address::Postgres(server) => Box::new(Postgres::new(server.clone(), role)),
         }

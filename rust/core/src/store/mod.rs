@@ -13,11 +13,23 @@ use std::sync::Arc;
 pub use self::address::{Address, Role};
 use crate::error::Result;
 use crate::time::Time;
+use crate::worker::WorkerId;
 
 /// The layout that this version reads and writes. `repository::upgrade` converts older ones.
 pub const FORMAT: i64 = 2;
 
-pub type Duty = Arc<dyn Fn() + Send + Sync>;
+pub type WaitCallback = Arc<dyn Fn() + Send + Sync>;
+
+/// Shows that a worker is alive, until it is dropped or the process dies.
+pub struct WorkerLock {
+    /// Which file it is on. A copy of that file knows nothing of it.
+    pub file: u64,
+    _held: Box<dyn Send + Sync>,
+}
+
+/// Says whether a worker still holds the lock that it took on a file, if that is the store's file.
+/// It can be called inside a transaction.
+pub type WorkerLocks = Box<dyn Fn(WorkerId, u64) -> Option<bool> + Send + Sync>;
 
 pub trait Store: Send {
     /// Opens the store, creating it if it may, and returns its format.
@@ -34,11 +46,26 @@ pub trait Store: Send {
     /// Whether another connection may have written since the last call. It must be cheap.
     fn changed(&mut self) -> Result<bool>;
 
-    /// Housekeeping between transactions. What can wait is done only when `idle`.
-    fn tidy(&mut self, _idle: bool) {}
+    /// Housekeeping between transactions. What can wait is done only when `idle`. It may return
+    /// a warning to log.
+    fn tidy(&mut self, _idle: bool) -> Option<String> {
+        None
+    }
+
+    /// Has all that any connection has committed survive power loss, within about a second.
+    fn flush_soon(&mut self) {}
+
+    /// Takes a worker's lock, where the store has such locks.
+    fn lock_worker(&mut self, _worker: WorkerId) -> Result<Option<WorkerLock>> {
+        Ok(None)
+    }
+
+    fn worker_locks(&self) -> Option<WorkerLocks> {
+        None
+    }
 
     /// Gives it something to call now and then while it waits for a server.
-    fn while_waiting(&mut self, _duty: Duty) {}
+    fn while_waiting(&mut self, _callback: WaitCallback) {}
 
     /// Whether other processes can go on using it while this one cannot.
     fn is_remote(&self) -> bool;
@@ -71,6 +98,12 @@ pub enum Access {
     WriteOnce,
     /// A write that excludes other upgrades, on a store of any format.
     Upgrade,
+}
+
+impl Access {
+    fn writes(self) -> bool {
+        !matches!(self, Access::Read | Access::ReadOnce)
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

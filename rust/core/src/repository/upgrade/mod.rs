@@ -8,12 +8,11 @@ use super::{Batch, totals, workers};
 use crate::counters::Counters;
 use crate::error::{Error, Result};
 use crate::os::{Liveness, Process};
-use crate::policy::lease::Lease;
 use crate::policy::{Level, Log};
 use crate::store::{FORMAT, Param, Query, Sequence, Txn};
 use crate::text::quoted;
 use crate::time::{Span, Time};
-use crate::worker::{Worker, WorkerInfo};
+use crate::worker::{Observer, Worker, WorkerInfo};
 
 pub(super) fn run(batch: &mut Batch<'_>, is_server: bool) -> Result<()> {
     // Another process may have done it while this one waited for the lock.
@@ -81,9 +80,9 @@ fn read_workers(txn: &mut dyn Txn) -> Result<Vec<Worker>> {
 
 /// A format 1 process never looks at the format again, so it cannot be told to stop.
 fn refuse_if_any_is_alive(old_workers: &[Worker], now: Time) -> Result<()> {
-    let observer = Process::current();
+    let observer = Observer { process: Process::current(), locks: None };
     let alive = old_workers.iter().filter(|worker| {
-        let lease = Lease::of(worker, &observer);
+        let lease = observer.lease_of(worker);
         lease.is_live(now) || lease.holder == Liveness::Alive
     });
     let names = alive.map(|worker| {

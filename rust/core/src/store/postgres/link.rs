@@ -10,9 +10,9 @@ use tokio_postgres::Client;
 
 use super::connect::{Notify, Session, connect};
 use super::{Failure, Server};
-use crate::store::{Duty, Role};
+use crate::store::{Role, WaitCallback};
 
-const DUTY_EVERY: Duration = Duration::from_millis(25);
+const CALL_BACK_EVERY: Duration = Duration::from_millis(25);
 
 pub struct Link {
     /// `None` only while it is dropped.
@@ -21,11 +21,11 @@ pub struct Link {
     /// Marks this connection's own notifications.
     pub signature: String,
     notified: Arc<AtomicBool>,
-    duty: Duty,
+    on_wait: WaitCallback,
 }
 
 impl Link {
-    pub fn connect(server: &Server, role: Role, duty: Duty) -> Result<Link, Failure> {
+    pub fn connect(server: &Server, role: Role, on_wait: WaitCallback) -> Result<Link, Failure> {
         let runtime =
             Builder::new_current_thread().enable_all().thread_keep_alive(Duration::ZERO).build();
         let runtime = runtime.map_err(|error| Failure::Broken(error.to_string()))?;
@@ -41,10 +41,10 @@ impl Link {
         let connecting =
             async { connect(server, must_write, notify).await.map_err(Failure::Broken) };
         // Connecting keeps time limits of its own.
-        match within(&runtime, Duration::MAX, &duty, connecting) {
+        match within(&runtime, Duration::MAX, &on_wait, connecting) {
             Ok(session) => {
                 let parts = Some((session, runtime));
-                Ok(Link { parts, pid: std::process::id(), signature, notified, duty })
+                Ok(Link { parts, pid: std::process::id(), signature, notified, on_wait })
             }
             Err(failure) => {
                 shut_down(runtime);
@@ -87,7 +87,7 @@ impl Link {
         F: Future<Output = Result<T, tokio_postgres::Error>>,
     {
         let (session, runtime) = self.parts();
-        within(runtime, limit, &self.duty, work(&session.client))
+        within(runtime, limit, &self.on_wait, work(&session.client))
     }
 
     /// Reads whatever the server has sent, without waiting, and says whether the link is still up.
@@ -131,14 +131,14 @@ fn shut_down(runtime: Runtime) {
 fn within<T, E: Into<Failure>>(
     runtime: &Runtime,
     limit: Duration,
-    duty: &Duty,
+    on_wait: &WaitCallback,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Failure> {
     let (asked, mut work) = (Instant::now(), pin!(work));
     while asked.elapsed() < limit {
-        match runtime.block_on(async { tokio::time::timeout(DUTY_EVERY, &mut work).await }) {
+        match runtime.block_on(async { tokio::time::timeout(CALL_BACK_EVERY, &mut work).await }) {
             Ok(result) => return result.map_err(Into::into),
-            Err(_) => duty(),
+            Err(_) => on_wait(),
         }
     }
     Err(Failure::Broken(format!("timed out: the server did not answer within {limit:?}")))

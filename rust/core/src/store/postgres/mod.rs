@@ -14,7 +14,7 @@ use tokio_postgres::error::SqlState;
 pub use self::connect::{Server, is_option};
 use self::link::Link;
 use self::txn::{DURABLE, Transaction};
-use super::{Access, Duty, Role, Store, Txn, wrong_format};
+use super::{Access, Role, Store, Txn, WaitCallback, wrong_format};
 use crate::error::{Error, Result};
 use crate::time::Span;
 
@@ -28,7 +28,7 @@ pub struct Postgres {
     server: Arc<Server>,
     role: Role,
     link: Option<Link>,
-    duty: Duty,
+    on_wait: WaitCallback,
     /// The format that the store had when it was first reached.
     format: Option<i64>,
     /// Rows created through this connection, and how many make the next analysis worthwhile.
@@ -61,7 +61,7 @@ impl Postgres {
             server,
             role,
             link: None,
-            duty: Arc::new(|| {}),
+            on_wait: Arc::new(|| {}),
             format: None,
             new_rows: 0,
             analyse_at: 10_000,
@@ -86,7 +86,7 @@ impl Postgres {
             return Ok(link);
         }
         let server = &*self.server;
-        let link = Link::connect(server, self.role, self.duty.clone())
+        let link = Link::connect(server, self.role, self.on_wait.clone())
             .map_err(|failure| failure.explain(server))?;
         if self.format.is_none() {
             self.format = Some(schema::prepare(&link, server, self.role.may_create())?);
@@ -183,7 +183,7 @@ impl Store for Postgres {
 
     /// Without statistics a large table looks costly enough to compile each query just in time,
     /// and autovacuum takes up to a minute to gather them.
-    fn tidy(&mut self, _idle: bool) {
+    fn tidy(&mut self, _idle: bool) -> Option<String> {
         if let Some(link) = self.link.take_if(|_| self.new_rows >= self.analyse_at) {
             let sql = "ANALYZE (SKIP_LOCKED) cron_schedule (route, grp, due, ready), cron_run (route, grp, ready)";
             let sql = schema::qualify(sql, &self.server.schema);
@@ -191,10 +191,11 @@ impl Store for Postgres {
                 link.call(self.limit, |client| client.batch_execute(&sql)).is_ok().then_some(link);
             self.analyse_at = self.new_rows.saturating_mul(100);
         }
+        None
     }
 
-    fn while_waiting(&mut self, duty: Duty) {
-        self.duty = duty;
+    fn while_waiting(&mut self, on_wait: WaitCallback) {
+        self.on_wait = on_wait;
     }
 
     fn is_remote(&self) -> bool {

@@ -2,45 +2,73 @@
 //!
 //! A child that inherits one believes it holds the parent's locks, even on a new connection of its
 //! own, and its commits can vanish. Connections reopen on their next use.
+//! Locks that must outlast the fork are closed in the child alone, which would else keep them held.
 
 use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Mutex, Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
-use super::open::Open;
 use crate::{lock, os};
 
 /// Held for reading by whatever is inside SQLite.
 static GATE: RwLock<()> = RwLock::new(());
-static SLOTS: Mutex<Vec<Weak<Mutex<Option<Open>>>>> = Mutex::new(Vec::new());
+static CLOSED_AT_FORK: Slots = Mutex::new(Vec::new());
+static CLOSED_IN_CHILD: Slots = Mutex::new(Vec::new());
+
+type Slots = Mutex<Vec<Weak<dyn Close>>>;
+
+trait Close: Send + Sync {
+    fn close(&self);
+}
+
+impl<T: Send> Close for Mutex<Option<T>> {
+    fn close(&self) {
+        *lock(self) = None;
+    }
+}
 
 thread_local! {
     static FORKING: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
 }
 
-/// A place for a connection, which is never in use during a fork.
-#[derive(Default)]
-pub struct Slot(Arc<Mutex<Option<Open>>>);
+/// A place for a connection or a locked file, which is never in use during a fork.
+pub struct Slot<T>(Arc<Mutex<Option<T>>>);
 
-impl Slot {
-    pub fn closed_at_fork() -> Slot {
+impl<T> Default for Slot<T> {
+    fn default() -> Slot<T> {
+        Slot(Arc::default())
+    }
+}
+
+impl<T: Send + 'static> Slot<T> {
+    pub fn closed_at_fork() -> Slot<T> {
+        Slot::listed_in(&CLOSED_AT_FORK)
+    }
+
+    pub fn closed_in_child() -> Slot<T> {
+        Slot::listed_in(&CLOSED_IN_CHILD)
+    }
+
+    fn listed_in(slots: &Slots) -> Slot<T> {
         let slot = Slot::default();
         gated(|| {
-            let mut slots = lock(&SLOTS);
+            let mut slots = lock(slots);
             slots.retain(|slot| slot.strong_count() > 0);
-            slots.push(Arc::downgrade(&slot.0));
+            slots.push(Arc::downgrade(&slot.0) as _);
         });
         slot
     }
+}
 
-    pub fn with<T>(&self, work: impl FnOnce(&mut Option<Open>) -> T) -> T {
+impl<T> Slot<T> {
+    pub fn with<R>(&self, work: impl FnOnce(&mut Option<T>) -> R) -> R {
         gated(|| work(&mut lock(&self.0)))
     }
 }
 
-impl Drop for Slot {
+impl<T> Drop for Slot<T> {
     fn drop(&mut self) {
-        self.with(|open| *open = None);
+        self.with(|held| *held = None);
     }
 }
 
@@ -48,7 +76,7 @@ fn gated<T>(work: impl FnOnce() -> T) -> T {
     static SET_UP: Once = Once::new();
     SET_UP.call_once(|| {
         os::pin_sqlite_locks();
-        os::around_fork(before_fork, after_fork);
+        os::around_fork(before_fork, after_fork, after_fork_in_child);
     });
     // Copying one store to another enters twice, and a second read would wait behind a fork.
     let _inside = (!IS_INSIDE.replace(true))
@@ -66,16 +94,21 @@ impl Drop for Inside {
     }
 }
 
+fn close_all(slots: &Slots) {
+    lock(slots).iter().filter_map(Weak::upgrade).for_each(|slot| slot.close());
+}
+
 extern "C" fn before_fork() {
     let gate = GATE.write().unwrap_or_else(PoisonError::into_inner);
-    for slot in lock(&SLOTS).iter().filter_map(Weak::upgrade) {
-        if let Some(open) = lock(&slot).take() {
-            open.close_quickly();
-        }
-    }
+    close_all(&CLOSED_AT_FORK);
     FORKING.set(Some(gate));
 }
 
 extern "C" fn after_fork() {
     FORKING.set(None);
+}
+
+extern "C" fn after_fork_in_child() {
+    close_all(&CLOSED_IN_CHILD);
+    after_fork();
 }

@@ -1,39 +1,46 @@
 //! The store in a SQLite file, or in memory.
 
+mod checkpoint;
+mod disk;
+mod failure;
+mod files;
+mod flush;
 mod fork;
+mod location;
+mod locks;
 mod open;
+mod overwrite;
+mod signature;
 mod txn;
 
-use std::fs::OpenOptions;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode};
+use rusqlite::Connection;
 
+use self::disk::Disk;
+use self::failure::Failure;
 use self::fork::Slot;
-use self::open::{Checks, Mark, Open, format_of, log_of};
+use self::open::{Mark, Open, format_of};
 use self::txn::{Spellings, Transaction};
-use super::{Access, FORMAT, Role, Store, Txn, wrong_format};
+use super::{Access, FORMAT, Role, Store, Txn, WorkerLock, WorkerLocks, wrong_format};
 use crate::clock::Clock;
 use crate::error::{Error, Result};
 use crate::os;
+use crate::worker::WorkerId;
 
-/// How long one call waits for the write lock. Callers have other duties, and try again.
+/// How long one call waits for the write lock. Callers have other work, and try again.
 const LOCK_WAIT: Duration = Duration::from_millis(50);
-/// Lengths of the log, in 4 KiB pages, at which it is folded into the file.
-const FOLD_WHEN_IDLE: i32 = 1_000;
-const FOLD_REGARDLESS: i32 = 12_000;
 
 #[derive(Clone, Default)]
-pub struct Memory(Arc<Slot>);
+pub struct Memory(Arc<Slot<Open>>);
 
 pub struct Sqlite {
-    slot: Arc<Slot>,
-    path: Option<PathBuf>,
+    slot: Arc<Slot<Open>>,
+    /// `None` in memory.
+    disk: Option<Disk>,
     label: String,
-    checks: Checks,
     clock: Arc<Clock>,
     spellings: Spellings,
     /// How the database stood when this last touched it, and how often it has been found otherwise.
@@ -45,23 +52,20 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    pub fn in_memory(memory: &Memory, role: Role, clock: Arc<Clock>) -> Sqlite {
-        Sqlite::new(memory.0.clone(), None, role, clock)
+    pub fn in_memory(memory: &Memory, clock: Arc<Clock>) -> Sqlite {
+        Sqlite::new(memory.0.clone(), None, ":memory:".into(), clock)
     }
 
     pub fn in_file(path: &Path, role: Role, clock: Arc<Clock>) -> Sqlite {
-        Sqlite::new(Arc::new(Slot::closed_at_fork()), Some(path.into()), role, clock)
+        let (disk, label) = (Disk::new(path, role, clock.clone()), path.display().to_string());
+        Sqlite::new(Arc::new(Slot::closed_at_fork()), Some(disk), label, clock)
     }
 
-    fn new(slot: Arc<Slot>, path: Option<PathBuf>, role: Role, clock: Arc<Clock>) -> Sqlite {
+    fn new(slot: Arc<Slot<Open>>, disk: Option<Disk>, label: String, clock: Arc<Clock>) -> Sqlite {
         Sqlite {
             slot,
-            label: path.as_ref().map_or(":memory:".into(), |path| path.display().to_string()),
-            path,
-            checks: Checks {
-                may_create: role.may_create(),
-                verify: matches!(role, Role::Engine { .. }),
-            },
+            disk,
+            label,
             clock,
             spellings: Spellings::default(),
             mark: None,
@@ -71,25 +75,35 @@ impl Sqlite {
         }
     }
 
-    fn with_open<T>(
-        &mut self,
-        work: impl FnOnce(&mut Sqlite, &mut Open) -> Result<T>,
-    ) -> Result<T> {
+    /// Runs `work` on a connection whose files are still the ones at the store's path.
+    fn with_open<T>(&mut self, work: impl FnOnce(&mut Sqlite, &Open) -> Result<T>) -> Result<T> {
         self.slot.clone().with(|slot| {
+            self.on_disk(|disk| disk.check(slot))?;
             let open = match slot {
                 Some(open) => open,
                 None => {
-                    let opened = match &self.path {
-                        Some(path) => Open::file(path, self.checks, self.clock.clone()),
+                    let opened = match &mut self.disk {
+                        Some(disk) => disk.connect(),
                         None => Open::memory(self.clock.clone()),
                     };
                     slot.insert(opened.map_err(|failure| failure.explain(&self.label))?)
                 }
             };
-            // If the file is gone after a fork, an empty one in its place would hide the loss.
-            self.checks = Checks { may_create: false, verify: false };
-            work(self, open)
+            let result = work(self, open);
+            if let Err(Error::Unavailable(_) | Error::Unusable(_)) = result {
+                // A file that is being replaced can look damaged.
+                self.on_disk(|disk| disk.check(slot))?;
+            }
+            result
         })
+    }
+
+    fn on_disk<T: Default>(
+        &mut self,
+        work: impl FnOnce(&mut Disk) -> std::result::Result<T, Failure>,
+    ) -> Result<T> {
+        let done = self.disk.as_mut().map_or(Ok(T::default()), work);
+        done.map_err(|failure| failure.explain(&self.label))
     }
 
     fn execute(&self, connection: &Connection, sql: &str) -> Result<()> {
@@ -115,27 +129,50 @@ impl Sqlite {
         }
     }
 
-    /// Most commits stop at the operating system, which survives any crash of a process.
-    fn flush_log(&self) -> Result<()> {
-        let Some(path) = &self.path else { return Ok(()) };
-        let flushed =
-            OpenOptions::new().write(true).open(log_of(path)).and_then(|log| log.sync_data());
-        flushed.map_err(|error| {
-            Failure::Passing(format!("it could not be flushed: {error}")).explain(&self.label)
+    /// Runs `work` in the transaction that has begun, and returns whether it must be durable.
+    fn run(
+        &mut self,
+        open: &Open,
+        access: Access,
+        work: &mut dyn FnMut(&mut dyn Txn) -> Result<()>,
+    ) -> Result<bool> {
+        match access {
+            Access::Upgrade => self.mark = None,
+            _ => self.check_format(open)?,
+        }
+        if access.writes() {
+            self.on_disk(|disk| disk.check_room(open))?;
+        }
+        let (connection, label, spellings) = (&open.connection, &self.label, &mut self.spellings);
+        let mut txn =
+            Transaction { connection, label, spellings, epoch: self.epoch, durable: false };
+        work(&mut txn)?;
+        let durable = txn.durable;
+        if access != Access::ReadOnce {
+            self.execute(connection, "COMMIT")?;
+        }
+        if let Some(mark) = self.mark.as_mut().filter(|_| access.writes()) {
+            mark.own_changes = connection.total_changes();
+        }
+        Ok(durable)
+    }
+
+    /// Makes sure that the last commit is on the disk, and in the files at the store's path.
+    fn confirm(&mut self) -> Result<()> {
+        let slot = self.slot.clone();
+        let confirmed =
+            self.on_disk(|disk| disk.flush().and_then(|()| slot.with(|open| disk.check(open))));
+        confirmed.map_err(|error| {
+            Error::Unavailable(format!("{error}; the change may have been saved, or not"))
         })
     }
 }
 
 impl Drop for Sqlite {
-    /// The last connection to close folds the log into the file, so that the file alone is whole.
-    /// One that shared its locks with another in this process cannot, so a fresh one does it.
     fn drop(&mut self) {
-        let Some(path) = &self.path else { return };
-        self.slot.with(|open| {
-            if open.take().is_some() && log_of(path).exists() {
-                drop(Open::file(path, self.checks, self.clock.clone()));
-            }
-        });
+        if let Some(disk) = &mut self.disk {
+            self.slot.with(|open| disk.close(open));
+        }
     }
 }
 
@@ -168,33 +205,29 @@ impl Store for Sqlite {
         let (asked, mut begun) = (Instant::now(), false);
         loop {
             let result = self.with_open(|store, open| {
-                let connection = &open.connection;
-                let _rollback = Rollback(connection);
-                begin.map_or(Ok(()), |begin| store.execute(connection, begin))?;
+                let _rollback = Rollback(&open.connection);
+                begin.map_or(Ok(()), |begin| store.execute(&open.connection, begin))?;
                 begun = true;
-                let writes = matches!(access, Access::Write | Access::WriteOnce);
-                match access {
-                    Access::Upgrade => store.mark = None,
-                    _ => store.check_format(open)?,
-                }
-                let (label, spellings, epoch) = (&store.label, &mut store.spellings, store.epoch);
-                let mut txn = Transaction { connection, label, spellings, epoch, durable: false };
-                work(&mut txn)?;
-                let durable = txn.durable;
-                begin.map_or(Ok(()), |_| store.execute(connection, "COMMIT"))?;
-                if let Some(mark) = store.mark.as_mut().filter(|_| writes) {
-                    mark.own_changes = connection.total_changes();
-                }
-                if durable { store.flush_log() } else { Ok(()) }
+                store.run(open, access, work)
             });
             // SQLite's own waiting is coarse, and would hold up a fork.
             match result {
                 Err(Error::Busy(_)) if !begun && asked.elapsed() < LOCK_WAIT => {
                     std::thread::sleep(Duration::from_micros(50) + asked.elapsed() / 16);
                 }
-                result => return result,
+                Ok(true) => return self.confirm(),
+                // A lease that a power cut loses is of no use afterwards.
+                Ok(false) if access == Access::Write => break self.flush_soon(),
+                Ok(false) => break,
+                Err(error) => {
+                    if let (Error::Unavailable(_), Some(disk)) = (&error, &mut self.disk) {
+                        disk.note_failed_write();
+                    }
+                    return Err(error);
+                }
             }
         }
+        Ok(())
     }
 
     fn changed(&mut self) -> Result<bool> {
@@ -202,19 +235,24 @@ impl Store for Sqlite {
         Ok(std::mem::replace(&mut self.reported_epoch, self.epoch) != self.epoch)
     }
 
-    fn tidy(&mut self, idle: bool) {
-        self.slot.with(|open| {
-            let Some(Open { connection, log_pages, .. }) = open else { return };
-            let checkpoint = match log_pages.load(Relaxed) {
-                // Under constant writes, only one that holds off writers lets the log start over.
-                FOLD_REGARDLESS.. => "PRAGMA wal_checkpoint(RESTART)",
-                FOLD_WHEN_IDLE.. if idle => "PRAGMA wal_checkpoint(PASSIVE)",
-                _ => return,
-            };
-            // If it fails, the next commit measures the log again.
-            log_pages.store(0, Relaxed);
-            let _ = self.execute(connection, checkpoint);
-        });
+    fn tidy(&mut self, idle: bool) -> Option<String> {
+        let disk = self.disk.as_mut()?;
+        let warning = self.slot.with(|open| disk.tidy(open, idle))?;
+        Some(format!("store {}: {warning}", self.label))
+    }
+
+    fn flush_soon(&mut self) {
+        if let Some(disk) = &mut self.disk {
+            disk.needs_flush = true;
+        }
+    }
+
+    fn lock_worker(&mut self, worker: WorkerId) -> Result<Option<WorkerLock>> {
+        self.with_open(|store, _| store.on_disk(|disk| disk.lock_worker(worker)))
+    }
+
+    fn worker_locks(&self) -> Option<WorkerLocks> {
+        self.disk.as_ref().map(Disk::worker_locks)
     }
 
     fn is_remote(&self) -> bool {
@@ -237,50 +275,5 @@ impl Store for Sqlite {
                 },
             )
         })
-    }
-}
-
-/// An error, before it is told which store it is about.
-enum Failure {
-    Locked,
-    Passing(String),
-    Lasting(String),
-}
-
-impl Failure {
-    fn refused(cause: impl Into<String>) -> Failure {
-        Failure::Lasting(cause.into())
-    }
-
-    fn explain(self, label: &str) -> Error {
-        match self {
-            Failure::Locked => {
-                Error::Busy(format!("store {label}: it is locked by another connection"))
-            }
-            Failure::Passing(cause) => Error::Unavailable(format!("store {label}: {cause}")),
-            Failure::Lasting(cause) => Error::Unusable(format!("store {label}: {cause}")),
-        }
-    }
-}
-
-impl From<rusqlite::Error> for Failure {
-    fn from(error: rusqlite::Error) -> Failure {
-        use ErrorCode::*;
-        match error.sqlite_error_code() {
-            Some(DatabaseBusy | DatabaseLocked | FileLockingProtocolFailed) => Failure::Locked,
-            Some(ReadOnly) => {
-                Failure::Passing("it, or its folder, is read-only for this user".into())
-            }
-            Some(DiskFull | SystemIoFailure | CannotOpen | OutOfMemory | PermissionDenied) => {
-                Failure::Passing(error.to_string())
-            }
-            Some(NotADatabase) => {
-                Failure::refused("it is not a zenzip store, nor any SQLite database")
-            }
-            Some(DatabaseCorrupt) => {
-                Failure::refused(format!("it is damaged or truncated: {error}"))
-            }
-            _ => Failure::refused(format!("it is damaged or was altered: {error}")),
-        }
     }
 }

@@ -1,7 +1,5 @@
 //! Opens a file only if it is a sound zenzip store, or can become one.
 
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -11,19 +9,22 @@ use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
 
 use super::Failure;
+use super::location::Location;
 use crate::clock::Clock;
+use crate::lock;
 use crate::store::{FORMAT, wrong_format};
-use crate::{lock, os};
 
 /// "zzip".
 const APPLICATION_ID: i64 = 0x7A7A_6970;
 /// Reading a larger store from end to end would slow every start. Its damage shows when it is met.
 const VERIFIED_UP_TO: u64 = 32 << 20;
 
+/// Dropping it leaves the files as they are, since they may no longer be this store's.
 pub struct Open {
     pub connection: Connection,
     /// The length of the write-ahead log after this connection's last commit, in pages.
     pub log_pages: Arc<AtomicI32>,
+    pub page_size: u64,
     serial: u64,
 }
 
@@ -42,12 +43,6 @@ pub struct Checks {
     pub verify: bool,
 }
 
-pub fn log_of(path: &Path) -> PathBuf {
-    let mut log = path.canonicalize().unwrap_or(path.into()).into_os_string();
-    log.push("-wal");
-    log.into()
-}
-
 impl Open {
     pub fn memory(clock: Arc<Clock>) -> Result<Open, Failure> {
         let connection = Connection::open_in_memory()?;
@@ -55,25 +50,23 @@ impl Open {
         Open::configure(connection, clock)
     }
 
-    pub fn file(path: &Path, checks: Checks, clock: Arc<Clock>) -> Result<Open, Failure> {
+    pub fn file(at: &Location, checks: Checks, clock: Arc<Clock>) -> Result<Open, Failure> {
         // Connections of one process share their locks, so they take turns at switching to WAL.
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);
 
-        let size = prepare(path, checks.may_create)?;
-        let had_log = log_of(path).exists();
+        let (size, had_log) = (at.file.metadata()?.len(), at.log.exists());
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let connection = Connection::open_with_flags(path, flags)?;
+        let connection = Connection::open_with_flags(&at.file, flags)?;
         connection.busy_timeout(Duration::ZERO)?;
         // Closing would fold a log into the file, which a file that we refuse must be spared.
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, had_log)?;
         if connection.is_readonly(rusqlite::MAIN_DB)? {
-            return Err(Failure::refused("it is read-only for this user"));
+            return Err(Failure::refused("permission denied: it is read-only for this user"));
         }
 
         let format = format_of(&connection)?;
-        let page: i64 = connection.query_row("PRAGMA page_size", [], |row| row.get(0))?;
-        if !had_log && !size.is_multiple_of(page as u64) {
+        if !had_log && !size.is_multiple_of(page_size(&connection)?) {
             return Err(Failure::refused(match format {
                 0 => "it is not a zenzip store, or is truncated",
                 _ => "it is damaged: the file is truncated",
@@ -99,10 +92,11 @@ impl Open {
         if mode != "wal" {
             return Err(Failure::refused("its file system cannot hold a write-ahead log"));
         }
-        if format == 0 {
+        // After a switch to WAL, this read creates the log.
+        if format_of(&connection)? == 0 {
             create(&connection)?;
         }
-        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         Open::configure(connection, clock)
     }
 
@@ -126,7 +120,8 @@ impl Open {
             Ok(())
         }))?;
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        Ok(Open { connection, log_pages, serial: OPENED.fetch_add(1, Relaxed) })
+        let page_size = page_size(&connection)?;
+        Ok(Open { connection, log_pages, page_size, serial: OPENED.fetch_add(1, Relaxed) })
     }
 
     pub fn mark(&self) -> Result<Mark, Failure> {
@@ -138,46 +133,14 @@ impl Open {
         })
     }
 
-    /// Closes without folding the log into the file.
-    pub fn close_quickly(self) {
-        let _ = self.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+    /// If no other connection is open, this folds the log into the file and deletes it.
+    pub fn close_folding(self) {
+        let _ = self.connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false);
     }
 }
 
-/// Checks what the file system can tell, creates the file if it may, and returns its size.
-fn prepare(path: &Path, may_create: bool) -> Result<u64, Failure> {
-    let folder = path.parent().unwrap_or(path);
-    if !folder.is_dir() {
-        return Err(Failure::refused("its folder does not exist; create the folder first"));
-    }
-    if let Some(kind) = os::network_file_system(folder) {
-        return Err(Failure::refused(format!(
-            "it is on a network file system ({kind}), where SQLite's locks do not hold; \
-             use a local disk, or PostgreSQL"
-        )));
-    }
-    if may_create
-        && let Err(error) = os::create_private(path)
-        && error.kind() != ErrorKind::AlreadyExists
-    {
-        return Err(Failure::refused(format!("it cannot be created: {error}")));
-    }
-    let file = path.metadata().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => Failure::refused("it does not exist"),
-        _ => Failure::refused(error.to_string()),
-    })?;
-    if !file.is_file() {
-        let what = if file.is_dir() { "a directory (folder)" } else { "a device or pipe" };
-        return Err(Failure::refused(format!("it is {what}, not a file")));
-    }
-    if file.permissions().readonly() {
-        return Err(Failure::refused("it is read-only"));
-    }
-    if may_create && file.len() == 0 {
-        // Whoever else may own an empty file chose its mode on purpose.
-        let _ = os::make_private(path);
-    }
-    Ok(file.len())
+fn page_size(connection: &Connection) -> rusqlite::Result<u64> {
+    connection.query_row("PRAGMA page_size", [], |row| row.get::<_, u32>(0)).map(u64::from)
 }
 
 /// The store's format, or 0 for a database with nothing in it.
