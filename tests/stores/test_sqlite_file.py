@@ -80,6 +80,7 @@ def test_losing_a_file_under_a_live_app_stops_it_loudly(launch, path, backup, ca
     restored, program = backup.read_bytes(), launch(TICKER, path)
     program.expect("ran", times=3)
     with App(path) as app:
+        app.add("y", "@daily", handler="h")
         LOSSES[loss](path, backup)
         eventually(lambda: "CRITICAL" in caplog.text)
         assert [problem.kind for problem in app.health().problems] == ["engine"]
@@ -91,13 +92,15 @@ def test_losing_a_file_under_a_live_app_stops_it_loudly(launch, path, backup, ca
         assert path.read_bytes() == restored
         assert names(path) == ["restored"]
     if loss.startswith("shm"):
-        assert names(path) == ["x"]
+        assert names(path) == ["x", "y"]
     if path.exists():
         assert query(str(path), "PRAGMA integrity_check") == [("ok",)]
 
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_client_acknowledges_no_write_to_a_lost_file(path, backup, loss):
+    with Client(path) as client:
+        client.add("folded into the file", "@daily", handler="h")
     with Client(path) as client:
         client.add("before", "@daily", handler="h")
         LOSSES[loss](path, backup)
@@ -117,6 +120,17 @@ def test_a_newcomer_is_refused_while_another_has_the_lost_files_open(launch, pat
         idle.add("before", "@daily", handler="h")
         LOSSES[loss](path, backup)
         check_refused(launch(TICKER, path), "deleted or replaced")
+
+
+def test_overwriting_is_noticed_after_a_crash_too(launch, path, backup):
+    crashed = launch(TICKER, path)
+    crashed.expect("ran")
+    crashed.kill()
+    before, program = path.stat().st_size, launch(TICKER.replace("20ms", "300ms"), path)
+    eventually(lambda: path.stat().st_size > before)
+    program.expect("ran", times=len(program.said("ran")) + 2)
+    shutil.copyfile(backup, path)
+    program.expect_log("it was overwritten")
 
 
 def test_a_log_that_is_deleted_just_after_a_fork_is_missed(launch, path):

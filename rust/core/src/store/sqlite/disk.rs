@@ -11,6 +11,7 @@ use super::fork::Slot;
 use super::location::Location;
 use super::locks::{check_partners, worker_byte};
 use super::open::{Checks, Open};
+use super::overwrite::OverwriteWatch;
 use super::signature::Signature;
 use crate::clock::Clock;
 use crate::os::LockableFile;
@@ -66,8 +67,9 @@ impl Disk {
             let mut watched = Files::watch(at, signature)?;
             watched.check(&self.path, true)?;
             if files.is_none() {
-                // After a crash, overwriting cannot be noticed until there has been a checkpoint.
-                (self.warning, self.checkpointer.is_wanted) = (watched.warning(), self.is_engine);
+                self.warning = watched.warning();
+                self.checkpointer.is_wanted =
+                    watched.held.as_ref().is_some_and(OverwriteWatch::needs_checkpoint);
             }
             *files = Some(watched);
             Ok(open)
@@ -113,33 +115,35 @@ impl Disk {
         })?;
         let mut warning = None;
         if let Some(mode) = due
-            && self.check_quietly(open)
+            && self.is_intact(open)
         {
             let fold = |disk: &mut Disk, files: &mut Files| {
                 disk.checkpointer.fold(open.as_ref()?, files, mode)
             };
             warning = self.with_files(fold).flatten();
             // The next change to the file can then be told from this one.
-            self.check_quietly(open);
+            self.is_intact(open);
         }
         warning.or_else(|| self.warning.take()).or_else(|| self.flusher.take_warning())
     }
 
     /// An engine gets the error with its next call, and a client opens the path again.
-    fn check_quietly(&mut self, open: &mut Option<Open>) -> bool {
+    fn is_intact(&mut self, open: &mut Option<Open>) -> bool {
         self.check(open).is_ok()
     }
 
     /// The last connection to close folds the log into the file, so that the file alone is whole.
     pub fn close(&mut self, open: &mut Option<Open>) {
-        let is_intact = self.check_quietly(open);
+        let is_intact = self.is_intact(open);
         let Some(files) = self.files.with(Option::take).filter(|_| is_intact) else { return };
         if self.needs_flush && self.is_engine {
             let _ = files.log.sync_data();
         }
         let at = files.at.clone();
         drop(files);
-        open.take().map(Open::close_folding).unwrap_or_default();
+        if let Some(open) = open.take() {
+            open.close_folding();
+        }
         // One that shared its locks with another in this process cannot, so a fresh one does it.
         if at.log.exists() {
             let _ = Open::file(&at, self.checks, self.clock.clone()).map(Open::close_folding);

@@ -49,6 +49,11 @@ pub struct OverwriteWatch {
 }
 
 impl OverwriteWatch {
+    /// After a crash, the index looks like one in the middle of a checkpoint until the next ends.
+    pub fn needs_checkpoint(held: &InUse) -> bool {
+        IndexHeader::read(&held.index.0).is_ok_and(|header| header.folded().is_none())
+    }
+
     pub fn was_overwritten(&mut self, held: &InUse, file: &Metadata) -> io::Result<bool> {
         let folded = || IndexHeader::read(&held.index.0).map(|header| header.folded());
         let (before, stamp) = (folded()?, (file.len(), file.modified().ok()));
