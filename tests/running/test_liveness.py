@@ -85,9 +85,7 @@ def test_a_client_and_a_restarted_container_know_of_a_death_at_once(
         holder.kill()
         eventually(lambda: client.processes() == [])
         assert [problem.kind for problem in client.health().problems] == ["no_process"]
-        assert client.prune(older_than=0) == ["x"]
-    holder = start_holder(sqlite_store, container())
-    holder.kill()
+        assert not client.status("x").active
     restarted = launch_under(launch, container(), HOLDER, sqlite_store)
     assert restarted.expect("started") == ["2"]
     restarted.process.stdin.close()

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -200,10 +199,14 @@ def test_a_link_does_not_hide_a_network_file_system(share, tmp_path):
 @pytest.fixture
 def in_guest(launch, share, tmp_path):
     """Starts a program that sees the store through a shared folder, under another boot id."""
-    (tmp_path / "boot_id").write_text("the guest's\n")
-    guest = unshare(setup="mount --bind boot_id /proc/sys/kernel/random/boot_id")
     store = share("virtiofs")
-    return lambda: launch_under(launch, guest, TICKER, store)
+
+    def start(boot="first"):
+        (tmp_path / boot).write_text(boot)
+        guest = unshare(setup=f"mount --bind {boot} /proc/sys/kernel/random/boot_id")
+        return launch_under(launch, guest, TICKER, store)
+
+    return start
 
 
 def test_a_virtual_machine_may_use_a_shared_folder_but_not_with_its_host(in_guest, path):
@@ -212,6 +215,7 @@ def test_a_virtual_machine_may_use_a_shared_folder_but_not_with_its_host(in_gues
     first.expect_log("prefer a named volume")
     with pytest.raises(StoreError, match="other side of a shared folder"):
         names(path)
+    check_refused(in_guest("second"), "other side of a shared folder")
     first.kill()
     restarted = in_guest()
     restarted.expect("ran")
@@ -230,6 +234,15 @@ def test_a_store_that_a_dead_virtual_machine_left_open_is_free_after_a_while(in_
         os.utime(file, (time.time() - 31,) * 2)
     assert names(path) == ["x"]
     assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.slow
+def test_a_virtual_machine_that_slept_while_its_host_took_the_store_stops(in_guest, path):
+    guest = in_guest()
+    guest.expect("ran")
+    os.remove(f"{path}-kernel")  # As the host does, once the store has been quiet.
+    guest.expect_log("other side of a shared folder")
+    assert guest.wait() == 1
 
 
 def without_privileges():
@@ -256,7 +269,7 @@ def test_a_permission_error_says_so_and_names_the_place(launch, tmp_path, closed
     store.parent.mkdir(parents=True)
     with Client(store) as client:
         client.status()
-    Path(closed).touch()
+    closed.touch()
     closed.chmod(mode)
     try:
         program = launch_under(launch, without_privileges(), script, store)

@@ -104,12 +104,33 @@ def test_a_reader_that_pins_the_log_gets_one_warning_and_the_log_shrinks_after(
     assert program.stderr.count("keeping a transaction open") == 1
 
 
+def strace(expression):
+    program = shutil.which("strace") or pytest.skip("it needs strace")
+    return [program, "-fy", "-ttt", "-s0", "-o", "trace", "-e", expression]
+
+
+def test_a_flush_that_fails_is_never_silent(launch, sqlite_store):
+    script = """
+        app = zenzip.App(STORE)
+        app.schedule("x", {"every": "50ms"}, lambda: say("ran"))
+        with app:
+            try:
+                app.add("y", "@daily", handler="h")
+            except zenzip.StoreError as error:
+                say("failed", error)
+            sys.stdin.readline()
+    """
+    program = launch_under(launch, strace("inject=fdatasync:error=EIO"), script, sqlite_store)
+    assert "may have been saved" in " ".join(program.expect("failed"))
+    program.expect_log("could not be flushed")
+    program.tell()
+    assert program.wait() == 0
+
+
 @pytest.mark.slow
 def test_the_schedulers_writes_are_flushed_within_a_second_on_another_thread(
     launch, sqlite_store, tmp_path
 ):
-    if not shutil.which("strace"):
-        pytest.skip("it needs strace")
     script = """
         app = zenzip.App(STORE, lease="600ms")
         with app:
@@ -121,9 +142,7 @@ def test_the_schedulers_writes_are_flushed_within_a_second_on_another_thread(
             time.sleep(1.5)  # The lease is renewed several times.
             os.chdir(".")
     """
-    calls = "trace=pwrite64,fdatasync,chdir"
-    strace = ["strace", "-fy", "-ttt", "-s0", "--seccomp-bpf", "-e", calls, "-o", "trace"]
-    program = launch_under(launch, strace, script, sqlite_store)
+    program = launch_under(launch, strace("trace=pwrite64,fdatasync,chdir"), script, sqlite_store)
     program.expect("ran", times=15)
     program.tell()
     assert program.wait() == 0

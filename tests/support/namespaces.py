@@ -17,7 +17,8 @@ def unshare(*options, setup=":"):
 
 def container():
     """Killing the command kills the program."""
-    return unshare("--pid", "--fork", "--kill-child", "--mount-proc", "--time", "--boottime=999")
+    options = ["--pid", "--fork", "--kill-child", "--mount-proc", "--time", "--boottime=999"]
+    return unshare(*options, setup="mount -t tmpfs tmpfs /dev/shm")
 
 
 def launch_under(launch, prefix, source, store, *arguments):

@@ -55,7 +55,9 @@ impl Disk {
         self.check(&mut None)?;
         self.files.clone().with(|files| {
             if let Some(files) = files.as_ref().filter(|files| files.held.is_some()) {
-                return Open::file(&files.at, self.checks, self.clock.clone());
+                // The process may have given up its privileges since it first connected.
+                return Open::file(&files.at, self.checks, self.clock.clone())
+                    .map_err(|failure| files.at.check_permissions().err().unwrap_or(failure));
             }
             let at = Location::find(&self.path)?;
             check_partners(&at)?;
@@ -167,7 +169,7 @@ impl Disk {
         Box::new(move |worker, file| {
             files.with(|files| {
                 let files = files.as_ref().filter(|files| files.file_id.inode == file)?;
-                let found = files.held.as_ref()?.file.find_lock(worker_byte(worker));
+                let found = files.probe.as_ref()?.find_lock(worker_byte(worker));
                 found.ok().map(|lock| lock.is_some())
             })
         })

@@ -10,29 +10,31 @@ use super::location::{Location, with_suffix};
 use super::locks::InUse;
 use super::overwrite::OverwriteWatch;
 use super::signature::Signature;
-use crate::os::FileId;
+use crate::os::{FileId, LockableFile};
 use crate::policy::storage::Reach;
 
 pub struct Files {
     pub at: Location,
     /// Open from the start, so that no flush fails for want of a descriptor.
     pub log: Arc<File>,
-    /// Where the system has such locks.
+    /// For asking about workers' locks, where the system has such locks.
+    pub probe: Option<LockableFile>,
     pub held: Option<InUse>,
     pub file_id: FileId,
     log_id: FileId,
     index_id: FileId,
     overwrite_watch: OverwriteWatch,
-    signature: Option<Signature>,
+    signature: Signature,
 }
 
 impl Files {
     /// A connection must be open, so that all three exist.
-    pub fn watch(at: Location, signature: Option<Signature>) -> Result<Files, Failure> {
+    pub fn watch(at: Location, signature: Signature) -> Result<Files, Failure> {
         let id = |path: &Path| path.metadata().map(|file| FileId::of(&file));
         let ids @ [file_id, log_id, index_id] = [id(&at.file)?, id(&at.log)?, id(&at.index)?];
         Ok(Files {
             log: Arc::new(File::options().write(true).open(&at.log)?),
+            probe: LockableFile::open(&at.file)?,
             held: InUse::lock(&at, ids)?,
             at,
             file_id,
@@ -57,14 +59,14 @@ impl Files {
         if path != self.at.file && look(path, self.file_id).is_err_and(|fate| fate == REPLACED) {
             return Err(lost("a link on its path", REPLACED, ""));
         }
-        self.signature.as_mut().map_or(Ok(()), Signature::renew)
+        self.signature.renew()
     }
 
     fn check_file(&mut self) -> Result<(), &'static str> {
         let file = look(&self.at.file, self.file_id)?;
         // A shared folder's caches may show the file and the index as of different times.
         if let Some((held, file)) = self.held.as_ref().zip(file)
-            && self.signature.is_none()
+            && self.at.reach() == Reach::Local
             && self.overwrite_watch.was_overwritten(held, &file).unwrap_or(false)
         {
             return Err("overwritten");

@@ -93,7 +93,7 @@ impl Location {
     }
 
     /// SQLite would only say that it cannot open the database.
-    fn check_permissions(&self) -> Result<(), Failure> {
+    pub fn check_permissions(&self) -> Result<(), Failure> {
         for file in [&self.file, &self.log, &self.index] {
             let needed = if file.exists() { file } else { file.parent().unwrap_or(file) };
             os::check_writable(needed).map_err(|error| {

@@ -44,7 +44,7 @@ pub struct InUse {
 
 impl InUse {
     pub fn lock(at: &Location, [file, log, index]: [FileId; 3]) -> io::Result<Option<InUse>> {
-        let opened = LockableFile::open(&at.file)?.zip(LockableFile::open(&at.index)?);
+        let opened = open_partner(&at.file)?.zip(open_partner(&at.index)?);
         let Some(held) = opened.map(|(file, index)| InUse { file, index }) else { return Ok(None) };
         held.file.share(FILE_IN_USE)?;
         held.file.share(log_byte(log, index))?;
@@ -58,7 +58,7 @@ impl InUse {
 pub fn check_partners(at: &Location) -> Result<(), Failure> {
     let id = |path: &Path| path.metadata().map(|it| FileId::of(&it)).unwrap_or_default();
     let partner = |file: &LockableFile| file.find_lock(PARTNERS);
-    if let Some(file) = open_if_there(&at.file)?
+    if let Some(file) = open_partner(&at.file)?
         && partner(&file)?.is_some()
     {
         // Now the log cannot go, even if its last user does.
@@ -71,7 +71,7 @@ pub fn check_partners(at: &Location) -> Result<(), Failure> {
             ));
         }
     }
-    if let Some(index) = open_if_there(&at.index)?
+    if let Some(index) = open_partner(&at.index)?
         && partner(&index)?.is_some_and(|it| it != byte(PARTNERS, id(&at.file).inode).start)
     {
         return Err(Failure::refused(
@@ -82,7 +82,11 @@ pub fn check_partners(at: &Location) -> Result<(), Failure> {
     Ok(())
 }
 
-fn open_if_there(path: &Path) -> io::Result<Option<LockableFile>> {
+fn open_partner(path: &Path) -> io::Result<Option<LockableFile>> {
+    // Windows lets nobody delete or replace a file that SQLite has open.
+    if cfg!(windows) {
+        return Ok(None);
+    }
     match LockableFile::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         opened => opened,

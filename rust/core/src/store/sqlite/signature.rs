@@ -3,7 +3,8 @@
 //! They do not see each other's locks, so even opening the store from the second does harm. A
 //! kernel that shares the folder therefore signs a small file beside the store, to be read first.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
@@ -15,69 +16,77 @@ use crate::time::Span;
 
 pub struct Signature {
     path: PathBuf,
-    kernel: String,
-    signed_at: Instant,
+    /// `None` on a local disk, where nobody signs and any signature is a guest's.
+    kernel: Option<String>,
+    renewed_at: Instant,
 }
 
 impl Signature {
-    /// Refuses a store that another kernel is using. It is `None` on a local disk.
-    pub fn claim(at: &Location) -> Result<Option<Signature>, Failure> {
-        let path = with_suffix(&at.file, "-kernel");
-        let mut signature = Signature { path, kernel: os::kernel_id(), signed_at: Instant::now() };
-        let signed_here = signature.is_ours()?;
+    /// Refuses a store that another kernel is using.
+    pub fn claim(at: &Location) -> Result<Signature, Failure> {
+        let signature = Signature {
+            path: with_suffix(&at.file, "-kernel"),
+            kernel: (at.reach() != Reach::Local).then(os::kernel_id),
+            renewed_at: Instant::now(),
+        };
         let written = |path: &PathBuf| path.metadata().and_then(|file| file.modified()).ok();
         let quiet_for = written(&at.log).map(|log| {
             let last = written(&signature.path).map_or(log, |signed| signed.max(log));
             Span(SystemTime::now().duration_since(last).unwrap_or_default().as_micros() as i64)
         });
+        // It is read last, since a process that starts at the same moment signs before it writes.
+        let signed_here = signature.is_ours()?;
         if is_used_elsewhere(at.reach(), signed_here, quiet_for) {
             return Err(used_elsewhere());
         }
-        if at.reach() != Reach::Local {
-            return signature.sign().map(|()| Some(signature));
+        // If it is ours already, the file may belong to another user of this kernel.
+        let needs_change = signed_here != signature.expected();
+        match signature.sign() {
+            Err(error) if needs_change && error.kind() != ErrorKind::NotFound => {
+                Err(signature.failure(&error))
+            }
+            _ => Ok(signature),
         }
-        if signed_here.is_some() {
-            let _ = std::fs::remove_file(&signature.path);
-        }
-        Ok(None)
     }
 
     /// Signs again if that is due, unless another kernel has taken the store meanwhile.
     pub fn renew(&mut self) -> Result<(), Failure> {
-        if self.signed_at.elapsed() < (HANDOVER / 6).to_std() {
+        if self.renewed_at.elapsed() < (HANDOVER / 6).to_std() {
             return Ok(());
         }
-        match self.is_ours() {
-            Ok(Some(false)) => Err(used_elsewhere()),
-            // The log shows that the store is in use too, so a failure here stops nothing.
-            _ => self.sign().or(Ok(())),
+        if self.is_ours().is_ok_and(|signed_here| signed_here != self.expected()) {
+            return Err(used_elsewhere());
         }
+        self.renewed_at = Instant::now();
+        if self.kernel.is_some() {
+            // The log shows that the store is in use too, so a failure here stops nothing.
+            let _ = self.sign();
+        }
+        Ok(())
+    }
+
+    fn expected(&self) -> Option<bool> {
+        self.kernel.as_ref().map(|_| true)
     }
 
     fn is_ours(&self) -> Result<Option<bool>, Failure> {
-        match std::fs::read(&self.path) {
-            Ok(signed) if signed.is_empty() => Ok(None),
-            Ok(signed) => Ok(Some(signed == self.kernel.as_bytes())),
+        match std::fs::read_to_string(&self.path) {
+            Ok(signed) => Ok(Some(self.kernel == Some(signed))),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Failure::Passing(format!("{}: {error}", self.path.display()))),
+            Err(error) => Err(self.failure(&error)),
         }
     }
 
-    /// It never truncates first, since another process may be reading.
-    fn sign(&mut self) -> Result<(), Failure> {
-        self.signed_at = Instant::now();
-        let mut options = std::fs::File::options();
-        let signed = options.write(true).create(true).open(&self.path).and_then(|mut file| {
-            std::io::Write::write_all(&mut file, self.kernel.as_bytes())?;
-            file.set_len(self.kernel.len() as u64)
-        });
-        match signed {
-            // Another user of this kernel may own it.
-            Err(error) if self.is_ours()? != Some(true) => {
-                Err(Failure::Passing(format!("{}: {error}", self.path.display())))
-            }
-            _ => Ok(()),
-        }
+    fn sign(&self) -> io::Result<()> {
+        let Some(kernel) = &self.kernel else { return std::fs::remove_file(&self.path) };
+        // It never truncates first, since another process may be reading.
+        let mut file = File::options().write(true).create(true).truncate(false).open(&self.path)?;
+        file.write_all(kernel.as_bytes())?;
+        file.set_len(kernel.len() as u64)
+    }
+
+    fn failure(&self, error: &io::Error) -> Failure {
+        Failure::Passing(format!("{}: {error}", self.path.display()))
     }
 }
 
