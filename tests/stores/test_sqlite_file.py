@@ -132,6 +132,21 @@ def test_overwriting_is_noticed_after_a_crash_too(launch, path, backup):
     program.expect_log("it was overwritten")
 
 
+def test_a_backup_that_is_copied_over_a_crashed_store_never_meets_its_log(launch, path, tmp_path):
+    with Client(path) as idle:
+        idle.add("restored", "@daily", handler="h")
+        idle.backup(tmp_path / "backup.db")
+        crashed = launch(TICKER, path)
+        crashed.expect("ran")
+        crashed.kill()
+        query(str(path), "PRAGMA wal_checkpoint")
+        shutil.copyfile(tmp_path / "backup.db", path)
+        check_refused(launch(TICKER, path), "replaced by a backup")
+        with pytest.raises(StoreError, match="overwritten"):
+            idle.add("lost", "@daily", handler="h")
+    assert names(path) == ["restored"]
+
+
 def test_a_log_that_is_deleted_just_after_a_fork_is_missed(launch, path):
     script = """
         client = zenzip.Client(STORE)

@@ -1,7 +1,5 @@
 //! Who this process is, and whether another still exists.
 
-use std::io;
-
 use serde::{Deserialize, Serialize};
 
 /// Enough to tell later, on the same host, whether a process still exists.
@@ -88,7 +86,7 @@ fn has_no_process(pid: u32) -> bool {
     {
         // SAFETY: signal 0 only asks whether the process exists.
         let failed = unsafe { libc::kill(pid as libc::pid_t, 0) } != 0;
-        failed && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+        failed && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
     }
     #[cfg(not(unix))]
     {

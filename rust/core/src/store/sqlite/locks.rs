@@ -9,6 +9,7 @@ use std::path::Path;
 
 use super::Failure;
 use super::location::Location;
+use super::overwrite::takes_no_log;
 use crate::os::{FileId, LockableFile};
 use crate::worker::WorkerId;
 
@@ -54,7 +55,7 @@ impl InUse {
     }
 }
 
-/// Refuses a file that is in use with another log, or a log that is in use with another file.
+/// Refuses a file that is in use with another log, or a log that belongs to another file.
 pub fn check_partners(at: &Location) -> Result<(), Failure> {
     let id = |path: &Path| path.metadata().map(|it| FileId::of(&it)).unwrap_or_default();
     let partner = |file: &LockableFile| file.find_lock(PARTNERS);
@@ -77,6 +78,15 @@ pub fn check_partners(at: &Location) -> Result<(), Failure> {
         return Err(Failure::refused(
             "it was deleted or replaced while in use, and the -wal and -shm files beside it belong \
              to the old file; stop the process or Client that has them open, and delete both",
+        ));
+    }
+    if at.log.metadata().is_ok_and(|log| log.len() > 0)
+        && let Some(file) = open_partner(&at.file)?
+        && takes_no_log(&file.0)?
+    {
+        return Err(Failure::refused(
+            "it was replaced by a backup, and the -wal and -shm files beside it belong to the old \
+             file; stop every process that has them open, and delete both",
         ));
     }
     Ok(())

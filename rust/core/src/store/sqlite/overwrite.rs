@@ -57,17 +57,27 @@ impl OverwriteWatch {
     pub fn was_overwritten(&mut self, held: &InUse, file: &Metadata) -> io::Result<bool> {
         let folded = || IndexHeader::read(&held.index.0).map(|header| header.folded());
         let (before, stamp) = (folded()?, (file.len(), file.modified().ok()));
-        if before.is_none() || (before, stamp) == (self.folded, self.stamp) {
+        if (before, stamp) == (self.folded, self.stamp) {
             return Ok(false);
         }
         let digest = digest(&held.file.0)?;
         let folded = folded()?.filter(|after| Some(*after) == before);
-        if folded.is_some() && folded == self.folded && digest != self.digest {
+        let has_changed = folded.is_some() && folded == self.folded && digest != self.digest;
+        if has_changed || takes_no_log(&held.file.0)? {
             return Ok(true);
         }
         *self = OverwriteWatch { folded, stamp, digest };
         Ok(false)
     }
+}
+
+/// Whether its header says that it is not in WAL mode, as a backup's does and no open store's can.
+pub fn takes_no_log(mut file: &File) -> io::Result<bool> {
+    const WRITE_VERSION: usize = 18;
+    let mut header = Vec::new();
+    file.rewind()?;
+    file.take(100).read_to_end(&mut header)?;
+    Ok(header.get(WRITE_VERSION) == Some(&1))
 }
 
 fn digest(mut file: &File) -> io::Result<u64> {
