@@ -73,8 +73,9 @@ def test_a_volume_that_something_else_filled_recovers_when_it_is_freed(on_small_
 
 def test_a_write_that_is_too_large_for_the_volume_leaves_it_usable(on_small_volume):
     program = on_small_volume(8, "0.2")
-    many = "({'name': f'{n:0200}', 'handler': 'h', 'every': 60} for n in range(30_000))"
-    program.tell(f"app.add_many({many})")
+    many = "({'name': f'{n:0200}', 'handler': 'h', 'every': 60} for n in range(%d))"
+    # The first leaves pages in the log that the file must grow to take.
+    program.tell(f"app.add_many({many % 500}); app.add_many({many % 30_000})")
     assert "full" in program.expect("failed")
     goes_on(program, 10)
 
