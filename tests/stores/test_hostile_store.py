@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support import eventually, states
+from support import eventually
 from zenzip import App, Client, NotStartedError, StoreError
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
