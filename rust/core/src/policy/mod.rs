@@ -15,6 +15,7 @@ pub mod prune;
 pub mod retention;
 mod retime;
 pub mod settle;
+pub mod storage;
 
 use std::fmt::Display;
 use std::sync::Arc;
