@@ -241,7 +241,7 @@ def test_a_million_fires_leave_memory_threads_descriptors_and_files_level(launch
         def work(tick):
             if (count := next(fires)) % 250_000 == 0:
                 say("fired", count)
-            assert count % 100, tick.scheduled_at
+            assert count % 7, tick.scheduled_at
 
         async def async_work(tick):
             work(tick)

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from zenzip import _core
 from zenzip._hosts import green
 from zenzip._running.nudging import Nudger
-from zenzip.errors import BlockingCallError, NotStartedError, ZenzipError
+from zenzip.errors import BlockingCallError, NotStartedError, StoreError, ZenzipError
 
 if TYPE_CHECKING:
     from zenzip._control.context import StoreHandle
@@ -140,7 +140,7 @@ class Lifecycle:
         from zenzip import _logs
 
         with self.registry.lock:
-            engine = self._start_engine(self._settings.for_one_beat())
+            engine = self._start_engine(self._settings.on_request_only())
             engine.stop(0)
             while engine.wait_for_logs():
                 _logs.forward(engine)
@@ -182,7 +182,7 @@ class Lifecycle:
             return
         with self.registry.lock:
             running = self._running()
-            runtime = running or self._launch(self._settings.for_one_beat(), None)
+            runtime = running or self._launch(self._settings.on_request_only(), None)
             if is_temporary := running is None or runtime in self._ticking:
                 self._ticking[runtime] += 1
         try:
@@ -292,7 +292,9 @@ class Lifecycle:
 
     def require_started(self) -> None:
         if not self._is_started_elsewhere:
-            self.require_runtime()
+            # The store may be gone, and a call would then write to a new one that nothing runs.
+            if failure := self.require_runtime().engine.failure:
+                raise StoreError(failure)
         elif self._has_unstored and _only_supervises():
             self._store_declarations()
 

@@ -23,7 +23,7 @@ impl Settings {
         engine::Settings::read(&given, timer).map(Settings).map_err(raise)
     }
 
-    fn for_one_beat(&self) -> Settings {
+    fn on_request_only(&self) -> Settings {
         Settings(engine::Settings { drive: Drive::Requests, ..self.0.clone() })
     }
 }

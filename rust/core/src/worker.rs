@@ -5,9 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::os::{Liveness, Process};
-use crate::policy::lease::{self, Lease};
-use crate::store::WorkerLocks;
+use crate::os::Process;
 use crate::time::{Span, Time};
 
 pub type WorkerId = i64;
@@ -38,24 +36,6 @@ pub struct WorkerInfo {
     pub timer: bool,
     pub limits: BTreeMap<String, u32>,
     pub version: String,
-}
-
-/// A process that asks which workers are alive. Engines and clients get the same answer.
-pub struct Observer {
-    pub process: Process,
-    pub locks: Option<WorkerLocks>,
-}
-
-impl Observer {
-    pub fn lease_of(&self, worker: &Worker) -> Lease {
-        Lease { until: worker.lease_until, length: worker.lease, holder: self.liveness_of(worker) }
-    }
-
-    fn liveness_of(&self, Worker { id, info, .. }: &Worker) -> Liveness {
-        let lock = self.locks.as_ref().zip(info.locked_file);
-        let is_held = lock.and_then(|(is_held, file)| is_held(*id, file));
-        lease::liveness(is_held, || self.process.liveness_of(&info.process))
-    }
 }
 
 /// Where a worker calls a handler.

@@ -1,5 +1,6 @@
 //! Looking at a store and steering it, from any process. Nothing here runs a handler.
 
+mod added;
 mod connection;
 mod health;
 mod history;
@@ -11,30 +12,26 @@ mod transfer;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
-use foldhash::HashSet;
-
 pub use self::connection::{Connection, retry_while_busy};
 pub use self::health::Problem;
 pub use self::status::{Page, Status, Summary};
-use crate::definition::Declaration;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lock;
 use crate::os::Process;
 use crate::policy::lease::Lease;
 use crate::policy::{Context, manage};
+use crate::repository::Batch;
 use crate::repository::find::Find;
 use crate::repository::routes::{Route, Routes};
 use crate::repository::runs::StoredRun;
 use crate::repository::session::Session;
-use crate::repository::unreadable::RowId;
 use crate::repository::workers;
-use crate::repository::{Batch, CHUNK};
+use crate::repository::workers::Observer;
 use crate::run::Record;
 use crate::schedule::Schedule;
 use crate::store::{Access, Lock};
-use crate::text::quoted;
 use crate::time::Time;
-use crate::worker::{Observer, Worker, WorkerId};
+use crate::worker::{Worker, WorkerId};
 
 pub struct Control {
     session: Mutex<Session>,
@@ -89,52 +86,6 @@ impl Control {
 
     pub fn resume(&self, name: &str) -> Result<()> {
         self.edit(name, manage::resume)
-    }
-
-    /// Removes an added schedule, or any that cannot be read.
-    pub fn remove(&self, name: &str) -> Result<()> {
-        self.commit(|batch| {
-            let found = batch.named(name, Lock::Wait);
-            if let Some(RowId::Schedule(id)) = batch.unreadable.named(name).map(|row| row.row) {
-                return batch.remove_unreadable(id);
-            }
-            let position = found?;
-            if !batch.entries[position].schedule.definition.is_added() {
-                return Err(Error::Invalid(format!(
-                    "schedule {} is declared in code; delete it there and prune, or pause it",
-                    quoted(name)
-                )));
-            }
-            batch.remove(position)
-        })
-    }
-
-    /// Adds or replaces schedules, all or nothing.
-    pub fn add(&self, declarations: &[Declaration]) -> Result<()> {
-        let mut names = HashSet::default();
-        if let Some(again) =
-            declarations.iter().find(|declaration| !names.insert(&*declaration.name))
-        {
-            return Err(Error::Invalid(format!(
-                "schedule {} is given twice; keep one",
-                quoted(&again.name)
-            )));
-        }
-        drop(names);
-        self.commit(|batch| {
-            for chunk in declarations.chunks(CHUNK) {
-                for (position, declaration) in
-                    batch.define(&Vec::from_iter(chunk), true)?.into_iter().zip(chunk)
-                {
-                    let position =
-                        position.map_or_else(|| batch.named(&declaration.name, Lock::None), Ok)?;
-                    let handler = declaration.definition.options.handler.as_deref();
-                    batch.entries[position].route = Route::of_handler(handler.unwrap_or_default());
-                }
-                batch.save()?;
-            }
-            Ok(())
-        })
     }
 
     pub fn back_up(&self, to: &Path) -> Result<()> {

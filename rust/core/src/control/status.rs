@@ -62,7 +62,7 @@ impl Status {
         if batch.entries[position].schedule.state.stuck > 0 {
             batch.load_running(position)?;
         }
-        let Entry { schedule, route, .. } = &batch.entries[position];
+        let Entry { schedule, route, .. } = &*batch.entries[position];
         let (state, counts) = (&schedule.state, schedule.counts());
         let stuck = || schedule.runs.iter().filter_map(Run::stuck);
         Ok(Status {

@@ -147,6 +147,7 @@ impl Dispatcher {
                 .min(self.tasks.saturating_sub(self.on_loop.load(SeqCst))),
             is_loop_behind: in_real_time && for_loop > 0,
             has_unstarted: [self.pool.head().is_some(), for_loop > 0].map(|it| it && in_real_time),
+            crashes_of_newest: 0,
         }
     }
 

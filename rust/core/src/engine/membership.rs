@@ -11,12 +11,13 @@ use crate::policy::lease::{Lease, Uptime};
 use crate::policy::{Level, settle};
 use crate::repository::routes::Routes;
 use crate::repository::session::Session;
+use crate::repository::workers::Observer;
 use crate::repository::{Batch, CHUNK, workers};
 use crate::run::Run;
 use crate::store::{Access, Lock, WorkerLock};
 use crate::text::quoted;
 use crate::time::Time;
-use crate::worker::{Observer, Worker, WorkerId, WorkerInfo};
+use crate::worker::{Worker, WorkerId, WorkerInfo};
 
 pub struct Membership {
     remote: Remote,
@@ -97,6 +98,14 @@ impl Membership {
             (self.joined_at, self.up_since) = (Some(now), self.steady());
         }
         Ok(self.joined_at)
+    }
+
+    /// Puts this worker's definitions back where one that had replaced them has left.
+    pub fn restore_declarations(&self, session: &mut Session) -> Result<()> {
+        // Another thread may be storing a declaration. The next turn tries again.
+        let Ok(declarations) = self.remote.declarations.try_lock() else { return Ok(()) };
+        let (worker, declared_at) = (self.remote.worker, self.info.started_at);
+        session.with(Access::Write, |batch| declarations.restore(batch, worker, declared_at))
     }
 
     /// Renews the lease if that is due. Returns false if this worker has been evicted.

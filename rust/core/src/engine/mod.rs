@@ -37,9 +37,9 @@ use crate::error::Result;
 use crate::os::Process;
 use crate::policy::Level;
 use crate::repository::session::Session;
+use crate::repository::workers::Observer;
 use crate::run::Place;
 use crate::time::{Span, Time};
-use crate::worker::Observer;
 
 /// How long a stop keeps trying to sign off. If it gives up, the lease runs out anyway.
 const SIGN_OFF_WITHIN: Span = Span::SECOND;
@@ -209,6 +209,11 @@ impl Engine {
         }
         self.review()?;
         self.look()?;
+        if self.scheduler.next_work.must_declare && self.phase == Phase::Running {
+            self.membership.restore_declarations(&mut self.session)?;
+            self.scheduler.refresh();
+            self.look()?;
+        }
         if self.scheduler.work(&mut self.session)?.was_evicted {
             self.note_eviction();
         }

@@ -1,5 +1,8 @@
 //! How much work to take on, and when to hold back. Times here are by the steady clock.
 
+use std::sync::Arc;
+
+use crate::dispatch::attempt::Attempt;
 use crate::policy::settle::{Outcome, Report};
 use crate::run::ClaimId;
 use crate::time::{Span, Time};
@@ -14,6 +17,9 @@ const STRANDED_AFTER: Span = Span::millis(100);
 /// Locked work hides the later work on its route, so it is retried at least this often.
 const LONGEST_RETRY: Span = Span::millis(50);
 
+/// A run that kills its process is likely to have done so by then.
+const TIME_TO_CRASH: Span = Span::millis(50);
+
 #[derive(Debug, Default)]
 pub struct Prefetch {
     window_start: Time,
@@ -23,6 +29,8 @@ pub struct Prefetch {
     head: Option<(ClaimId, Time)>,
     locked: Option<Locked>,
     dispatched_at: Option<Time>,
+    /// The last attempt to be dispatched after a crash, its run's crashes, and when.
+    recovered: Option<(ClaimId, u32, Time)>,
 }
 
 /// Work that looked due but could not be taken, as when another process has it locked.
@@ -44,7 +52,8 @@ impl Prefetch {
         self.window_start = at;
     }
 
-    pub fn note_report(&mut self, report: &Report) {
+    pub fn note_report(&mut self, claim: ClaimId, report: &Report) {
+        self.recovered.take_if(|(recovered, ..)| *recovered == claim);
         let is_quick = report.finished_at - report.started_at < QUICK;
         self.quick[0] += usize::from(is_quick && report.outcome != Outcome::NotStarted);
     }
@@ -54,8 +63,15 @@ impl Prefetch {
         MOST_AHEAD.min(2 * self.quick[0].max(self.quick[1]))
     }
 
-    pub fn note_dispatch(&mut self, at: Time) {
+    pub fn note_dispatch(&mut self, attempts: &[Arc<Attempt>], at: Time) {
         self.dispatched_at = Some(at);
+        if let Some(attempt) = attempts.iter().find(|attempt| attempt.run.crashes > 0) {
+            self.recovered = Some((attempt.claim_id(), attempt.run.crashes, at));
+        }
+    }
+
+    pub fn crashes_of_newest(&self, at: Time) -> u32 {
+        self.recovered.filter(|(.., since)| at - *since < TIME_TO_CRASH).map_or(0, |it| it.1)
     }
 
     pub fn hold_off(&self, at: Time) -> Option<Span> {

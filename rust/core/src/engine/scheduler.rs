@@ -136,7 +136,7 @@ impl Scheduler {
                 Event::Finished(attempt, report) => {
                     active.remove(attempt.claim_id());
                     self.disowned.remove(&attempt.claim_id());
-                    self.prefetch.note_report(&report);
+                    self.prefetch.note_report(attempt.claim_id(), &report);
                     self.unsaved.reports.push((attempt, report));
                 }
                 Event::Wrote(attempt) if !is_manual => {
@@ -170,9 +170,13 @@ impl Scheduler {
     }
 
     fn capacity(&self) -> Capacity {
+        let clock = &self.dispatcher.clock;
         // Under the test clock every handler seems instant, however long it waits.
-        let ahead = if self.dispatcher.clock.is_manual() { 0 } else { self.prefetch.ahead() };
-        self.dispatcher.capacity(ahead)
+        if clock.is_manual() {
+            return self.dispatcher.capacity(0);
+        }
+        let crashes_of_newest = self.prefetch.crashes_of_newest(clock.steady());
+        Capacity { crashes_of_newest, ..self.dispatcher.capacity(self.prefetch.ahead()) }
     }
 
     /// Only work that is due by then is taken. `Time::MAX` stands for now, and `None` for no work.
@@ -272,7 +276,7 @@ impl Scheduler {
         let did_nothing = done.fired == 0 && done.claimed.is_empty() && self.unsaved.is_empty();
         if !done.claimed.is_empty() {
             self.dispatcher.dispatch(&done.claimed);
-            self.prefetch.note_dispatch(self.dispatcher.clock.steady());
+            self.prefetch.note_dispatch(&done.claimed, self.dispatcher.clock.steady());
         }
         for request in &mut self.run_due {
             done.claimed.iter().for_each(|attempt| request.started(attempt));

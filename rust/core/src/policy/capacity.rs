@@ -15,6 +15,8 @@ pub struct Capacity {
     pub is_loop_behind: bool,
     /// By `Executor`, whether any claimed run has yet to start.
     pub has_unstarted: [bool; 2],
+    /// How many recoveries a run that has only just been started again had used.
+    pub crashes_of_newest: u32,
 }
 
 impl Capacity {
@@ -35,12 +37,15 @@ impl Capacity {
 
     /// Whether to claim this run now. If its process dies, nobody can tell whether it had started.
     /// So a run that cannot be repeated, or has been lost before, does not wait in a queue. One
-    /// that has used a recovery also starts alone, so that a neighbour's crash does not use the rest.
+    /// that has used a recovery also starts alone, so that a neighbour's crash does not use the
+    /// rest. From the second on, it gives the one before it time to crash too.
     pub fn admits(self, executor: Executor, options: &Options, run: &Run) -> bool {
         let may_queue = !is_at_most_once(options) && !run.was_lost;
+        let is_alone = !self.has_unstarted[executor as usize]
+            && (self.crashes_of_newest == 0 || self.crashes_of_newest.max(run.crashes) < 2);
         self.of(executor) > 0
             && (may_queue || !self.would_queue(executor))
-            && (run.crashes == 0 || !self.has_unstarted[executor as usize])
+            && (run.crashes == 0 || is_alone)
     }
 
     pub fn take(&mut self, executor: Executor, count: usize) {
@@ -88,6 +93,9 @@ mod tests {
             (starting, 3, true, 0, true),
             (starting, 3, true, 1, false),
             (idle, 3, true, 1, true),
+            (Capacity { crashes_of_newest: 1, ..idle }, 3, true, 1, true),
+            (Capacity { crashes_of_newest: 1, ..idle }, 3, true, 2, false),
+            (Capacity { crashes_of_newest: 2, ..idle }, 3, false, 0, true),
         ] {
             let options = Options { recoveries, ..Options::default() };
             let run = Run { was_lost, crashes, ..Run::new(1, Cause::Timer, Time(0), Time(0)) };

@@ -50,8 +50,7 @@ pub fn is_empty(txn: &mut dyn Txn) -> Result<bool> {
 /// Workers are copied too, with their leases ended, so that the next one recovers their runs.
 pub fn everything(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
     let runs = [runs::INSERT_FULL, &attempts::PUT, &attempts::PUT_OUTPUT, &history::INSERT];
-    for write in runs.into_iter().chain([save::INSERT, &routes::SAVE, &retired::PUT, &totals::ADD])
-    {
+    for write in runs.into_iter().chain([save::INSERT, &routes::PUT, &retired::PUT, &totals::ADD]) {
         table(from, to, write)?;
     }
     let now = workers::store_time(to)?;

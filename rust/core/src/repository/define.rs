@@ -23,22 +23,6 @@ pub enum Found {
 }
 
 impl Batch<'_> {
-    pub fn define(&mut self, declarations: &[&Declaration], _: bool) -> Result<Vec<Option<usize>>> {
-        let found = self.find_or_create(declarations, |_| false)?;
-        let mut all = Vec::new();
-        for (found, declaration) in found.into_iter().zip(declarations) {
-            all.push(match found {
-                Found::Stored(at) => {
-                    self.redefine(at, declaration, Occasion::New, true)?;
-                    Some(at)
-                }
-                Found::Created(at) => Some(at),
-                Found::Unreadable => None,
-            });
-        }
-        Ok(all)
-    }
-
     /// Answers in the same order. A schedule on a route that `is_own` keeps its name, since the
     /// caller still declares it.
     pub fn find_or_create(

@@ -151,7 +151,11 @@ impl Batch<'_> {
 }
 
 /// An error here is about this one row.
-fn decode(row: &dyn Row, definitions: &mut Definitions, states: &mut Vec<u8>) -> Result<Box<Entry>> {
+fn decode(
+    row: &dyn Row,
+    definitions: &mut Definitions,
+    states: &mut Vec<u8>,
+) -> Result<Box<Entry>> {
     let definition = definitions.parse(row.text(2)?).map_err(Error::Unusable)?;
     let bytes = row.bytes(3)?;
     let (state, unloaded) = codec::decode_state(bytes).map_err(Error::Unusable)?;

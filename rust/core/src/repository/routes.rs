@@ -91,14 +91,13 @@ pub enum Move {
     Retract,
 }
 
-pub(super) static PUT: Write = Write { columns: &["on_loop", "left_at"], ..SAVE };
-pub(super) static SAVE: Write = Write {
+pub(super) static PUT: Write = Write {
     verb: Verb::Upsert,
     table: "cron_route",
     keys: &["worker", "route"],
     columns: &["on_loop", "left_at", "position", "stands_by", "must_declare"],
 };
-static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..SAVE };
+static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
 
 type Services = BTreeMap<(Route, WorkerId), Service>;
 
@@ -284,6 +283,6 @@ impl Routes {
                 i64::from(service.must_declare).into(),
             ]
         });
-        txn.write(&SAVE, &Vec::from_iter(values))
+        txn.write(&PUT, &Vec::from_iter(values))
     }
 }

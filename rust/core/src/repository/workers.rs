@@ -2,7 +2,9 @@
 
 use super::unreadable::Unreadable;
 use crate::error::Result;
-use crate::store::{Lock, Param, Query, Row, Txn, Verb, Write};
+use crate::os::{Liveness, Process};
+use crate::policy::lease::{self, Lease};
+use crate::store::{Lock, Param, Query, Row, Txn, Verb, WorkerLocks, Write};
 use crate::time::{Span, Time};
 use crate::worker::{Worker, WorkerId, WorkerInfo};
 
@@ -16,6 +18,24 @@ static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
 static SET_UNREADABLE: Write = Write { verb: Verb::Update, columns: &["unreadable"], ..PUT };
 
 pub(super) const COLUMNS: &str = "id, lease_until, lease, cancellations, info";
+
+/// A process that asks which workers are alive. Engines and clients get the same answer.
+pub struct Observer {
+    pub process: Process,
+    pub locks: Option<WorkerLocks>,
+}
+
+impl Observer {
+    pub fn lease_of(&self, worker: &Worker) -> Lease {
+        Lease { until: worker.lease_until, length: worker.lease, holder: self.liveness_of(worker) }
+    }
+
+    fn liveness_of(&self, Worker { id, info, .. }: &Worker) -> Liveness {
+        let lock = self.locks.as_ref().zip(info.locked_file);
+        let is_held = lock.and_then(|(is_held, file)| is_held(*id, file));
+        lease::liveness(is_held, || self.process.liveness_of(&info.process))
+    }
+}
 
 /// Reads `COLUMNS`. A worker's info never changes, so that of a `known` one is not parsed again.
 pub(super) fn read(row: &dyn Row, known: &[Worker]) -> Result<Worker> {

@@ -9,10 +9,11 @@ use crate::counters::Counters;
 use crate::error::{Error, Result};
 use crate::os::{Liveness, Process};
 use crate::policy::{Level, Log};
+use crate::repository::workers::Observer;
 use crate::store::{FORMAT, Param, Query, Sequence, Txn};
 use crate::text::quoted;
 use crate::time::{Span, Time};
-use crate::worker::{Observer, Worker, WorkerInfo};
+use crate::worker::{Worker, WorkerInfo};
 
 pub(super) fn run(batch: &mut Batch<'_>, is_server: bool) -> Result<()> {
     // Another process may have done it while this one waited for the lock.
@@ -117,6 +118,7 @@ fn write_small_tables(
     for worker in old_workers {
         workers::put(txn, worker.id, &worker.info, worker.lease, worker.lease_until.min(ended))?;
     }
-    txn.write(&routes::PUT, &Vec::from_iter(routes.iter().flatten().copied().map(Param::Int)))?;
+    let rows = routes.iter().flat_map(|route| route.iter().copied().chain([Some(0); 3]));
+    txn.write(&routes::PUT, &Vec::from_iter(rows.map(Param::Int)))?;
     totals::add(txn, counters, 0)
 }

@@ -106,9 +106,9 @@ CREATE TABLE cron_route (
     route        bigint NOT NULL,
     on_loop      bigint NOT NULL,
     left_at      bigint,
-    position     bigint NOT NULL DEFAULT 0,
-    stands_by    bigint NOT NULL DEFAULT 0,
-    must_declare bigint NOT NULL DEFAULT 0,
+    position     bigint NOT NULL,
+    stands_by    bigint NOT NULL,
+    must_declare bigint NOT NULL,
     PRIMARY KEY (worker, route)
 );
 

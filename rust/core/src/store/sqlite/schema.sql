@@ -98,9 +98,9 @@ CREATE TABLE cron_route (
     route        INTEGER NOT NULL,
     on_loop      INTEGER NOT NULL,
     left_at      INTEGER,
-    position     INTEGER NOT NULL DEFAULT 0,
-    stands_by    INTEGER NOT NULL DEFAULT 0,
-    must_declare INTEGER NOT NULL DEFAULT 0,
+    position     INTEGER NOT NULL,
+    stands_by    INTEGER NOT NULL,
+    must_declare INTEGER NOT NULL,
     PRIMARY KEY (worker, route)
 ) WITHOUT ROWID;
 
