@@ -28,6 +28,11 @@ def fail_once(tick: zenzip.Tick) -> None:
     hit()
 
 
+def log_a_line() -> None:
+    logging.getLogger("job").critical("done")
+    hit()
+
+
 def read_tick(tick: zenzip.Tick) -> None:
     if tick.args["n"] >= 0 and tick.scheduled_at:
         hit()
@@ -52,6 +57,7 @@ KINDS: dict[str, tuple[str, Callable[..., object], Callable[[int, str], dict[str
         read_tick,
         lambda number, cron: {"cron": cron, "args": {"n": number}},
     ),
+    "output": ("handlers that log a line", log_a_line, lambda number, cron: {"cron": cron}),
     "different": ("all-different expressions, five zones", hit, all_different),
     "jitter": ("jitter of 5 ms", hit, lambda number, cron: {"cron": cron, "jitter": "5ms"}),
     "retry": (
@@ -66,6 +72,7 @@ KINDS: dict[str, tuple[str, Callable[..., object], Callable[[int, str], dict[str
 
 def due_at_once(store: str, count: int, kind: str) -> Figures:
     logging.disable(logging.ERROR)
+    logging.getLogger("job").addHandler(logging.NullHandler())
     _, handler, options = KINDS[kind]
     with zenzip.App(store, limits={"g": 16}) as app:
         app.handler("h", handler)
@@ -84,6 +91,24 @@ def backlog(store: str, count: int) -> Figures:
         app.backfill("x", start, start + timedelta(hours=count))
         wait_for(calls, count)
     return {"time": (max(calls) - began) / count}
+
+
+def one_offs(store: str, count: int) -> Figures:
+    """From the start of an app that finds them all due."""
+    with zenzip.Client(store) as client:
+        client.enqueue_many({"handler": "h", "args": {"n": n}} for n in range(count))
+    app, began = zenzip.App(store), time.time()
+    app.handler("h", hit)
+    with app:
+        wait_for(calls, count)
+    return {"time": (max(calls) - began) / count}
+
+
+def enqueueing(store: str, count: int) -> Figures:
+    mappings = [{"handler": "h", "args": {"n": n}} for n in range(count)]
+    with zenzip.Client(store) as client:
+        client.enqueue("h")
+        return {"time": seconds_for(lambda: client.enqueue_many(mappings)) / count}
 
 
 def catch_up(store: str, count: int) -> Figures:

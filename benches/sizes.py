@@ -81,6 +81,7 @@ def _client_calls(client: zenzip.Client) -> dict[str, Callable[[], object]]:
         "history(state='failed')": lambda: client.history(state="failed"),
         "pause, resume": lambda: (client.pause("job-7"), client.resume("job-7")),
         "trigger, cancel": lambda: client.cancel(client.trigger("unserved").id),
+        "enqueue": lambda: client.enqueue("nobody's", delay="1d"),
         "backfill of 100": lambda: client.backfill("backfilled", PAST, PAST + timedelta(days=100)),
         "health": client.health,
         "summary": client.summary,

@@ -167,6 +167,8 @@ def loads(short: bool, server: str | None) -> Iterator[Growth]:
                 kind=kind,
             )
     yield growth("one `queue` backlog", "backlog", usual // 10)
+    yield growth("one-offs, all due", "one_offs")
+    yield growth("`enqueue_many`", "enqueueing")
     yield growth("catch-up after a day down", "catch_up")
     for count in (1, 4):
         yield growth(f"{count} process{'es' * (count > 1)}", "processes", processes=count)

@@ -40,8 +40,8 @@ class App(Controls):
     """Schedules, and the scheduler that runs them. Making one opens nothing.
 
     Args:
-        store: A path, `":memory:"` or a `postgresql://` URL. By default `$ZENZIP_STORE`, else
-            `zenzip.db`.
+        store: A path, `":memory:"`, or a PostgreSQL URL or `key=value` string. By default
+            `$ZENZIP_STORE`, else `zenzip.db`.
         timezone: For schedules that name none, and for time events.
         scheduler_tick: How soon another process's write, or a step of the clock, is noticed.
         lease: How long a silent process keeps its runs.

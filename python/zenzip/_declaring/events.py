@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from zenzip import _core
-from zenzip._declaring.handlers import Function, Handler, ReportedError
+from zenzip._declaring.handlers import Function, Handler, ReportedError, is_clean_exit
 from zenzip._declaring.registry import Publisher, Registry
 from zenzip._tick import Tick
-from zenzip.errors import InvalidScheduleError
+from zenzip.errors import InvalidScheduleError, Skip
 
 # With `*` as its hour, the hourly event fires twice when a clock change repeats an hour.
 _CRONS = {"cron:hour": "0 * * * *", "cron:day": "0 0 * * *"}
@@ -103,6 +103,8 @@ def _broadcaster(subscriptions: list[Subscription], registry: Registry) -> Handl
         except BaseException as error:
             if _bridge.is_being_cancelled(error):
                 raise
+            if is_clean_exit(error) or isinstance(error, Skip):
+                return None
             subject = f"event {tick.schedule!r}: the listener {listener.function!r:.200}"
             return _logs.failure(subject, error)
         return None

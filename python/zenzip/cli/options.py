@@ -8,7 +8,7 @@ from zenzip import _core, _zones
 from zenzip._client import Client
 
 DEFAULT_LIMIT = 50
-STORE_HELP = "A path or a postgresql:// URL.  [default: $ZENZIP_STORE, else zenzip.db]"
+STORE_HELP = "A path or a PostgreSQL address.  [default: $ZENZIP_STORE, else zenzip.db]"
 
 
 def _open(context: click.Context, _: click.Parameter, store: str | None) -> Client:

@@ -139,13 +139,16 @@ impl Presence {
         self.servers(route).next().is_some()
     }
 
-    /// When a route was last served, on a clock that reads `now`. It is `None` while it is served,
+    /// When a route was last served, on a clock that reads `now`. It is `None` while it may be served,
     /// and for a handler's route, since added schedules wait for their handler for ever.
     fn unserved_since(&self, route: Route, now: Time) -> Option<Time> {
-        let left = self.routes.last_left(route).filter(|_| !self.serves(route))?;
-        let dead =
+        let left = self.routes.last_left(route)?;
+        let mut registered =
             self.workers.iter().filter(|(_, it)| self.routes.servers(route).any(|id| id == it.id));
-        Some(dead.map(|(lease, _)| lease.last_seen(self.store_time, now)).fold(left, Time::max))
+        registered.try_fold(left, |left, (lease, _)| {
+            let last_seen = lease.last_seen(self.store_time, now);
+            (!lease.may_resume(self.store_time)).then_some(left.max(last_seen))
+        })
     }
 }
 

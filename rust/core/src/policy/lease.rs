@@ -34,6 +34,12 @@ impl Lease {
         self.holder != Liveness::Dead && now <= self.until
     }
 
+    /// Whether it may yet renew, and carry on without declaring its schedules again.
+    pub fn may_resume(self, now: Time) -> bool {
+        self.holder == Liveness::Alive
+            || (self.holder == Liveness::Unknown && now <= self.until + Span::DAY)
+    }
+
     /// Whether its runs may be taken. Whatever stalled the observer may have stalled the holder
     /// too, which then gets a whole lease to renew.
     pub fn may_be_taken(self, now: Time, uptime: Uptime) -> bool {

@@ -29,6 +29,8 @@ struct Era {
     since: Time,
     /// Its runs have higher ids than this.
     after: RunId,
+    /// If an engine made the change, the runs of its turn, after this one, are in no era.
+    certain: RunId,
 }
 
 #[derive(Default)]
@@ -56,14 +58,16 @@ impl Audit {
         }
     }
 
-    pub fn note_timing(&mut self, schedule: &Schedule, now: Time, last_run: RunId) {
+    pub fn note_timing(&mut self, schedule: &Schedule, now: Time, certain: RunId, last_run: RunId) {
         if schedule.state.removed {
             return self.forget(schedule.id);
         }
         let beat = Beat::of(&schedule.definition.timing.rule);
         let eras = self.eras.entry(schedule.id).or_default();
         if eras.last().is_none_or(|era| era.beat != beat) {
-            eras.push(Era { beat, since: now, after: last_run });
+            eras.push(Era { beat, since: now, after: last_run, certain });
+            let is_restored = eras.len() > 1 && certain != RunId::MAX;
+            self.count("restored", is_restored.into());
         }
     }
 
@@ -139,7 +143,7 @@ impl Audit {
     pub fn check_ticks(&self, schedule: &Schedule, runs: &[Run], season: &Season) {
         let eras = &self.eras[&schedule.id];
         for (position, era) in eras.iter().enumerate() {
-            let last = eras.get(position + 1).map(|next| next.after);
+            let last = eras.get(position + 1).map(|next| next.after.min(next.certain));
             let in_era = |run: &&Run| run.id > era.after && last.is_none_or(|last| run.id <= last);
             let ticks =
                 Vec::from_iter(runs.iter().filter(in_era).filter(|run| run.cause.is_tick()));
@@ -222,7 +226,11 @@ impl Audit {
         };
         // The first tick is passed over if the former timing has just used it.
         let may_be_used = follows_another && Some(expected) == after(first);
-        assert!(expected == first || may_be_used, "{name} began at {expected}, not {first}");
+        let may_be_restored = era.certain != RunId::MAX;
+        assert!(
+            expected == first || may_be_used || may_be_restored,
+            "{name} began at {expected}, not {first}"
+        );
         for (row, following) in rows.iter().zip(&starts[1..]) {
             expected = (0..row.count).fold(expected, |at, _| after(at).unwrap());
             assert_eq!(*following, expected, "{name} lost or doubled ticks after {row:?}");

@@ -61,6 +61,7 @@ fn promises_hold_under_faults() {
         "expired",
         "output of a lost attempt",
         "removed",
+        "restored",
     ] {
         assert!(total.get(what) > Some(&0), "no seed had anything {what}");
     }

@@ -13,6 +13,7 @@ use zenzip_core::worker::Executor;
 
 use crate::audit::Audit;
 use crate::faults::Faults;
+use crate::schedules::Recipe;
 
 pub struct Handler {
     pub attempt: Arc<Attempt>,
@@ -29,6 +30,7 @@ pub struct Process {
     pub remote: Remote,
     pub faults: Arc<Mutex<Faults>>,
     pub threads: usize,
+    pub declared: Vec<Recipe>,
     pub handlers: Vec<Handler>,
     pub wakes: Time,
     pub stalled_until: Time,

@@ -30,6 +30,7 @@ pub const LEASE: Span = Span::millis(3_000);
 const STORM: Span = Span::millis(60_000);
 /// Long enough for a stall, the longest handler, a lease, and then the slowest schedule.
 const CALM: Span = Span::millis(45_000);
+const LONGEST_STALL: Span = Span::millis(9_000);
 const EVERYTHING: usize = 100_000;
 
 pub struct World {
@@ -44,6 +45,7 @@ pub struct World {
     audit: Audit,
     may_go_back: bool,
     last_jump: Time,
+    has_redeployed: bool,
     is_calm: bool,
 }
 
@@ -74,6 +76,7 @@ impl World {
             processes: Vec::new(),
             audit: Audit::default(),
             last_jump: Time::MIN,
+            has_redeployed: false,
             is_calm: false,
         }
     }
@@ -107,13 +110,14 @@ impl World {
             assert!(turns_at_once < 2_000, "an engine spins without sleeping");
             lock(&self.clocks.0).0 = now;
 
+            let last_run = self.inspector.last_run();
             process.act(now, self.is_calm, &mut self.rng, &mut self.audit);
             let has_started_one =
                 process.handlers.last().is_some_and(|handler| handler.started == now);
             self.processes.retain(|process| !process.is_gone());
-            // A process that rejoins stores again what was pruned in its absence.
-            if self.audit.coverage.get("pruned") > Some(&0) {
-                self.note_timings();
+            // A survivor puts its own timing back, and one that rejoins stores what was pruned.
+            if self.has_redeployed || self.audit.coverage.get("pruned") > Some(&0) {
+                self.note_timings_since(last_run);
             }
             if has_started_one {
                 self.audit.check_limits(&self.processes, &self.inspector.claims());
@@ -129,9 +133,14 @@ impl World {
     }
 
     fn note_timings(&mut self) {
+        self.note_timings_since(RunId::MAX);
+    }
+
+    /// Runs after `certain` may be from before a change of timing, or from after it.
+    fn note_timings_since(&mut self, certain: RunId) {
         let (schedules, last_run) = (self.inspector.schedules(), self.inspector.last_run());
         for schedule in &schedules {
-            self.audit.note_timing(schedule, self.clocks.wall(), last_run);
+            self.audit.note_timing(schedule, self.clocks.wall(), certain, last_run);
         }
         let exists = |owner: &Owner| {
             owner.schedule().is_none() || schedules.iter().any(|it| it.id == *owner)
@@ -254,6 +263,7 @@ impl World {
             engine,
             faults,
             threads,
+            declared,
             handlers: Vec::new(),
             wakes: now,
             stalled_until: now,
@@ -348,6 +358,7 @@ impl World {
             }),
             choice => {
                 if choice == 10 {
+                    self.has_redeployed |= !self.recipes[position].is_added;
                     self.recipes[position].beat = Beat::random(&mut self.rng, now, &self.season);
                 }
                 return self.add(position);
@@ -360,10 +371,31 @@ impl World {
         self.note_timings();
     }
 
+    /// As processes leave, newest first, each schedule has the timing of one that is left.
+    fn check_survivors(&mut self) {
+        self.run_for(LONGEST_STALL + LEASE * 3);
+        while let Some(newest) = self.processes.last() {
+            for schedule in self.inspector.schedules() {
+                let declared = self.processes.iter().flat_map(|process| &process.declared);
+                let own = declared.filter(|recipe| *recipe.name == *schedule.name);
+                let (own, stored) = (
+                    Vec::from_iter(own.map(|it| it.beat)),
+                    Beat::of(&schedule.definition.timing.rule),
+                );
+                assert!(own.is_empty() || own.contains(&stored), "{stored:?} is not among {own:?}");
+            }
+            newest.remote.stop(Span::ZERO);
+            self.run_for(LONGEST_STALL + LEASE);
+        }
+    }
+
     /// Once faults stop, all that was fired finishes, and every schedule keeps time again.
     fn check_progress(&mut self) {
         self.is_calm = true;
         self.processes.iter().for_each(|process| *lock(&process.faults) = Faults::default());
+        if self.has_redeployed {
+            self.check_survivors();
+        }
         self.start_process();
         let before = self.inspector.schedules();
         for name in before.iter().filter(|it| !it.state.removed).map(|it| &*it.name) {

@@ -86,7 +86,8 @@ impl Open {
             }
         }
 
-        connection.execute_batch("PRAGMA synchronous = NORMAL")?;
+        // Ticks that are scattered in time each write pages of their own, so new files get small ones.
+        connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA page_size = 2048")?;
         let mode: String =
             connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
         if mode != "wal" {
