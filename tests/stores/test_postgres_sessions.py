@@ -114,3 +114,18 @@ def test_every_commit_raises_off_and_lowers_nothing(server, apps, setting, expec
     apps(server.url, lease="1s").start()
     eventually(lambda: len(server.ask("SELECT FROM seen WHERE operation = 'UPDATE'")) > 2)
     assert server.ask("SELECT DISTINCT setting FROM seen") == [(expected,)]
+
+
+def test_a_database_that_publishes_all_tables_can_hold_a_store(server, apps, clock):
+    with psycopg.connect(server.url, autocommit=True) as admin:
+        admin.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+        app = apps(server.url, clock=clock, history=1)
+        app.schedule("x", "@hourly", lambda: None)
+        app.start()
+        clock.advance("3h")
+        assert [run.state for run in app.history()] == ["succeeded"]
+        keyless = """SELECT tablename FROM pg_tables WHERE schemaname = 'zenzip' AND NOT EXISTS
+            (SELECT FROM pg_index WHERE indisprimary
+             AND indrelid = ('zenzip.' || tablename)::regclass)"""
+        assert admin.execute(keyless).fetchall() == []
+        app.stop()

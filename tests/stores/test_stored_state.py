@@ -76,7 +76,7 @@ def test_in_a_rolling_deploy_all_follow_the_last_declaration(new_app, clock):
     assert calls == [30, True, True]
     new.stop()
     clock.advance("1h")
-    assert calls[3:] == [30, True]
+    assert sorted(calls[3:]) == [0, True]
     assert {s.name: s.active for s in old.status()} == {"both": True, "new": False, "old": True}
 
 

@@ -48,7 +48,7 @@ pub(super) fn change_definition(
     }
 }
 
-/// Whether an interval's `start` has moved to a time that is not in step with its ticks.
+/// Whether an interval's `start` has moved to a time before its next tick, and out of step with it.
 fn has_new_phase(schedule: &Schedule, new: &Definition, occasion: Occasion, now: Time) -> bool {
     let (Rule::Every(interval), Some(start), Some(planned)) =
         (&new.timing.rule, new.options.start, schedule.state.plan)
@@ -58,6 +58,7 @@ fn has_new_phase(schedule: &Schedule, new: &Definition, occasion: Occasion, now:
     let declared_at = if let Occasion::Restored(at) = occasion { at } else { now };
     schedule.definition.options.start != Some(start)
         && !(declared_at - JUST_NOW..=declared_at + Span::SECOND).contains(&start)
+        && start <= planned.tick
         && (planned.tick - start).0 % interval.0 != 0
 }
 
