@@ -29,6 +29,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         args: None,
         retention: None,
         renamed_from: None,
+        ping: None,
     };
     let mut schedule = define::create(Owner::Schedule(1), &declaration, &mut cx);
     for jump in [Span::MINUTE, Span::DAY * 3, Span::DAY * -5, Span::DAY * 90] {

@@ -26,7 +26,17 @@ if TYPE_CHECKING:
     from zenzip import middleware as middleware
     from zenzip import testing as testing
     from zenzip.options import Addition, At, Duration, Job, Jobs, OneOff, Options
-    from zenzip.values import Attempt, Health, Problem, Process, Run, Status, Summary, TimeEvent
+    from zenzip.values import (
+        Attempt,
+        Health,
+        Problem,
+        Process,
+        Run,
+        RunEvent,
+        Status,
+        Summary,
+        TimeEvent,
+    )
 else:
 
     def __getattr__(name: str) -> object:
@@ -63,6 +73,7 @@ __all__ = [
     "Problem",
     "Process",
     "Run",
+    "RunEvent",
     "Signal",
     "Skip",
     "Status",

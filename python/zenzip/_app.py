@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack, overload
 
 from zenzip import _core
+from zenzip._alerts.notifier import Notifier
 from zenzip._clock import Clock, core_clock
 from zenzip._control.calls import Controls
 from zenzip._control.context import StoreHandle
-from zenzip._declaring.events import Subscription, TimeEvents, check_event
+from zenzip._declaring.events import Subscription, Listeners, check_event
 from zenzip._declaring.handlers import Function
 from zenzip._declaring.registry import Registry, no_handler
 from zenzip._declaring.wrappers import Wrapper
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 _F = TypeVar("_F", bound=Function)
 _W = TypeVar("_W", bound=Wrapper)
-Event = Literal["cron:hour", "cron:day"]
+Event = Literal["cron:hour", "cron:day", "run:failed", "run:recovered", "run:missed", "run:late"]
 
 # The default for a handler. It is not `None`, because passing `fn()` by mistake often gives that.
 _LEFT_OUT: Any = ...
@@ -52,6 +53,8 @@ class App(Controls):
             default is 100, or what the schedule has if that is more.
         limits: For each group, the most runs at once over all processes.
         timer: If false, only `run_due()`, `nudge()` and `trigger()` start work.
+        notify: Apprise URLs to send messages to. By default `$ZENZIP_NOTIFY`.
+        ping: A URL to ping once a minute, while `health()` is ok.
         clock: A `zenzip.testing.Clock`.
     """
 
@@ -68,6 +71,8 @@ class App(Controls):
         history: int | Duration | None = None,
         limits: Mapping[str, int] | None = None,
         timer: bool = True,
+        notify: str | Iterable[str] | None = None,
+        ping: str | None = None,
         clock: Clock | None = None,
     ) -> None:
         given = {
@@ -75,12 +80,15 @@ class App(Controls):
             "lease": lease,
             "threads": threads,
             "tasks": tasks,
+            "ping": ping,
         }
         settings = _core.Settings({**given, "history": history, "limits": limits or None}, timer)
         handle = StoreHandle(store, timezone, core_clock(clock), settings=settings)
         self._registry = Registry()
-        self._lifecycle: Lifecycle = Lifecycle(self, handle, self._registry, settings, drain)
-        self._events = TimeEvents(handle.declarer, self._registry, self._lifecycle)
+        self._lifecycle: Lifecycle = Lifecycle(
+            self, handle, self._registry, settings, drain, Notifier(notify)
+        )
+        self._listeners = Listeners(handle.declarer, self._registry, self._lifecycle)
         super().__init__(handle, self._lifecycle)
 
     @overload
@@ -168,14 +176,14 @@ class App(Controls):
     def on(self, event: Event, listener: Function) -> Subscription: ...
 
     def on(self, event: Event, listener: Function = _LEFT_OUT) -> Subscription | Function:
-        """Calls `listener` with a `TimeEvent` as each hour or day starts, in one process.
+        """Calls `listener` for each event, in one process, with a `TimeEvent` or a `RunEvent`.
 
         Without `listener` it is a decorator.
         """
         check_event(event)
         if listener is _LEFT_OUT:
             return partial(self._listen, event)
-        return self._events.subscribe(event, listener)
+        return self._listeners.subscribe(event, listener)
 
     def _listen(self, event: Event, listener: Function) -> Function:
         self.on(event, listener)
@@ -200,6 +208,7 @@ class App(Controls):
 
         Returns the declared schedules, each with its `name`, `description` and `timezone`.
         """
+        self._lifecycle.notifier.check()
         return [declaration for declaration, _ in self._registry.checked_entries()]
 
     def start(self) -> None:

@@ -46,13 +46,13 @@ def timing(description: str, timezone: str) -> str:
 
 def conditions(status: Status) -> list[str]:
     """Every word that applies to a schedule, worst first."""
-    applies = {
-        "stuck": status.stuck,
-        "failing": status.failures,
+    applies: dict[str, object] = {
+        **dict.fromkeys((problem.kind for problem in status.problems), True),
+        "retrying": status.failures and status.pending and not status.problems,
         "paused": status.paused,
         "dormant": not status.active,
         "running": status.running and not status.stuck,
-        "pending": status.pending and not status.running,
+        "pending": status.pending and not (status.running or status.failures),
     }
     otherwise = "ok" if status.last_finished else "new"
     return [word for word, holds in applies.items() if holds] or [otherwise]

@@ -51,6 +51,8 @@ class Options(RunOptions, total=False):
     end: datetime | None
     history: int | Duration
     renamed_from: str | None
+    deadline: Duration | None
+    ping: str | None
 
 
 class EnqueueOptions(RunOptions, total=False):

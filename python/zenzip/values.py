@@ -12,6 +12,7 @@ from zenzip.options import Duration
 
 Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill", "enqueued"]
 Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
+RunEventKind: TypeAlias = Literal["run:failed", "run:recovered", "run:missed", "run:late"]
 State: TypeAlias = Literal[
     "pending", "running", "succeeded", "failed", "cancelled", "skipped", "missed"
 ]
@@ -124,13 +125,19 @@ class Status:
     """For a schedule made with `add`."""
     group: str | None
     args: Mapping[str, Any] = field(hash=False)
+    problems: list[Problem] = field(hash=False)
+    """What `health()` says of it."""
+
+
+def status_from(fields: dict[str, Any]) -> Status:
+    return Status(**fields | {"problems": [Problem(**it) for it in fields["problems"]]})
 
 
 class Problem(str):
     """A sentence about something that is wrong."""
 
     kind: str
-    """`overdue`, `stuck`, `failing`, `no_process`, `no_limit`, `unreadable` or `engine`."""
+    """Such as `failing`, `missed` or `overdue`. docs/monitoring.md has them all."""
     schedule: str | None
     detail: str
     """The sentence without the schedule's name."""
@@ -185,6 +192,8 @@ class Summary:
     dormant: int
     paused: int
     failing: int
+    trouble: Mapping[str, int] = field(hash=False)
+    """How many problems there are of each kind."""
     pending: int
     running: int
     processes: int
@@ -203,3 +212,14 @@ class TimeEvent:
     date: dt.date
     weekday: str
     hour: int
+
+
+@dataclass(frozen=True)
+class RunEvent:
+    """Something that has happened to a run."""
+
+    kind: RunEventKind
+    schedule: str
+    """Its schedule's name or, for a one-off, its handler's."""
+    run: Run
+    """As it was then. A late tick that no process has fired has a stand-in, with the id 0."""

@@ -55,6 +55,7 @@ class Controls(Protocol):
         after: str | None = None,
         search: str | None = None,
         troubled: bool = False,
+        added: bool | None = None,
     ) -> list[Status]: ...
 
     def status(
@@ -66,18 +67,21 @@ class Controls(Protocol):
         after: str | None = None,
         search: str | None = None,
         troubled: bool = False,
+        added: bool | None = None,
     ) -> Status | list[Status]:
         """One schedule, or a list by name.
 
         For the next page, pass the last name as `after`. `search` matches any part of a name, and
-        `troubled` keeps those that are failing or stuck.
+        `troubled` keeps those that `health()` names. `added` keeps only added or declared ones.
         """
-        from zenzip.values import Status
+        from zenzip.values import status_from
 
         if name is not None:
-            return Status(**self._control().status(name))
-        page = self._control().statuses(prefix or "", after or "", search or "", troubled, limit)
-        return [Status(**fields) for fields in page]
+            return status_from(self._control().status(name))
+        page = self._control().statuses(
+            prefix or "", after or "", search or "", troubled, added, limit
+        )
+        return [status_from(fields) for fields in page]
 
     def history(
         self,
@@ -243,6 +247,11 @@ def queue_backfill(controls: Controls, name: str, start: datetime, end: datetime
     ids = controls._control().backfill(name, start, end)
     controls._scheduler.notify_change()
     return ids
+
+
+def runs_from(controls: Controls, records: Iterable[dict[str, Any]]) -> list[Run]:
+    """Makes runs that can be waited for from the core's records."""
+    return controls._waiter.runs(records)
 
 
 def kept_runs(controls: Controls, ids: Sequence[int]) -> list[Run]:

@@ -1,4 +1,6 @@
-"""Time events. Each is one schedule, whose handler calls every listener."""
+"""Listeners. A time event is one schedule, whose handler calls every listener. A run event comes
+from the store, for as long as it has any.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +14,7 @@ from zenzip.errors import InvalidScheduleError, Skip
 
 # With `*` as its hour, the hourly event fires twice when a clock change repeats an hour.
 _CRONS = {"cron:hour": "0 * * * *", "cron:day": "0 0 * * *"}
+_RUN_EVENTS = ("run:failed", "run:recovered", "run:missed", "run:late")
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 
@@ -34,12 +37,15 @@ class Subscription:
 
 
 def check_event(event: str) -> None:
-    if not isinstance(event, str) or event not in _CRONS:
-        raise InvalidScheduleError(f"unknown event {event!r:.200}; use 'cron:hour' or 'cron:day'")
+    known = (*_CRONS, *_RUN_EVENTS)
+    if not isinstance(event, str) or event not in known:
+        raise InvalidScheduleError(
+            f"unknown event {event!r:.200}; use one of {', '.join(map(repr, known))}"
+        )
 
 
-class TimeEvents:
-    """An app's listeners. An event's schedule is declared for as long as it has any."""
+class Listeners:
+    """An app's listeners. The store knows of an event for as long as it has any."""
 
     def __init__(self, declarer: _core.Declarer, registry: Registry, publisher: Publisher) -> None:
         self._declarer = declarer
@@ -52,25 +58,41 @@ class TimeEvents:
         with self._registry.lock:
             subscriptions = self._subscriptions.setdefault(event, [])
             subscriptions.append(subscription)
-            if event not in self._registry.declared:
-                declaration = self._declarer.declare(event, _CRONS[event], {}, "event")
-                handler = _broadcaster(subscriptions, self._registry)
-                try:
-                    self._registry.add([(declaration, handler)], self._publisher)
-                except BaseException:
-                    subscriptions.remove(subscription)
-                    raise
+            try:
+                self._announce(event, subscriptions, was_heard=len(subscriptions) > 1)
+            except BaseException:
+                subscriptions.remove(subscription)
+                raise
         return subscription
 
     def _unsubscribe(self, subscription: Subscription) -> None:
         with self._registry.lock:
             subscriptions = self._subscriptions[subscription.event]
-            if subscription not in subscriptions:
-                return
-            if len(subscriptions) == 1:
-                self._publisher.retract(subscription.event)
-                self._registry.forget(subscription.event)
-            subscriptions.remove(subscription)
+            if subscription in subscriptions:
+                others = [it for it in subscriptions if it is not subscription]
+                self._announce(subscription.event, others, was_heard=True)
+                subscriptions.remove(subscription)
+
+    def _announce(self, event: str, subscriptions: list[Subscription], *, was_heard: bool) -> None:
+        """Tells the store of an event's first listener, or that its last has gone."""
+        registry = self._registry
+        if event in _RUN_EVENTS:
+            before = registry.listeners
+            # Listeners come first, since an event that is waiting is delivered at once.
+            new = {**before, event: tuple(it._listener for it in subscriptions)}
+            registry.listeners = {kind: some for kind, some in new.items() if some}
+            try:
+                if bool(subscriptions) != was_heard:
+                    self._publisher.listen(event, bool(subscriptions))
+            except BaseException:
+                registry.listeners = before
+                raise
+        elif not was_heard:
+            declaration = self._declarer.declare(event, _CRONS[event], {}, "event")
+            registry.add([(declaration, _broadcaster(subscriptions, registry))], self._publisher)
+        elif not subscriptions:
+            self._publisher.retract(event)
+            registry.forget(event)
 
 
 def _broadcaster(subscriptions: list[Subscription], registry: Registry) -> Handler:

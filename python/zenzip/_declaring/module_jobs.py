@@ -35,9 +35,11 @@ def _read_job(
     if not isinstance(key, str) or not key.strip():
         raise InvalidScheduleError(f"schedule {name!r}: a job's name must be a string")
     if not isinstance(job, Mapping) or "run" not in job:
+        # A mapping's values are not shown, since `ping` is a secret.
+        found = f"has only {list(job)!r:.200}" if isinstance(job, Mapping) else f"is {job!r:.200}"
         raise InvalidScheduleError(
             f"schedule {name!r}: a job must be a mapping with 'run', the function to call, "
-            f"such as {{'every': 'day', 'run': cleanup}}; this is {job!r:.200}"
+            f"such as {{'every': 'day', 'run': cleanup}}; this {found}"
         )
     options = {option: value for option, value in job.items() if option != "run"}
     return declarer.declare(name, None, options, "module"), job["run"]

@@ -20,6 +20,7 @@ class Publisher(Protocol):
 
     def publish(self, entries: Sequence[Entry], named: dict[str, Handler]) -> None: ...
     def retract(self, name: str) -> None: ...
+    def listen(self, kind: str, is_listening: bool) -> None: ...
 
 
 def no_handler(name: str) -> InvalidScheduleError:
@@ -44,6 +45,9 @@ class Registry:
         self._latest: Handler | None = None
         self.declared: dict[str, Handler] = {}
         self.named: dict[str, Handler] = {}
+        # For each kind of run event that has any.
+        self.listeners: dict[str, tuple[Handler, ...]] = {}
+        self.ping_urls: dict[str, str] = {}
         self.wrappers: tuple[Wrapper, ...] = ()
         self.awaiting_handler: set[str] = set()
         self.has_async = False
@@ -68,6 +72,8 @@ class Registry:
         for declaration, handler in entries:
             self.declared[declaration.name] = handler
             self._declarations.append(declaration)
+            if url := declaration.ping:
+                self.ping_urls[declaration.name] = url
             self.has_async |= handler.is_async
         try:
             publisher.publish(entries, {})
@@ -79,6 +85,7 @@ class Registry:
     def forget(self, name: str) -> None:
         self._declarations = [it for it in self._declarations if it.name != name]
         del self.declared[name]
+        self.ping_urls.pop(name, None)
 
     def name_handler(self, name: str, function: Function, publisher: Publisher) -> None:
         if name in self.named:

@@ -16,6 +16,7 @@ from zenzip._running.nudging import Nudger
 from zenzip.errors import BlockingCallError, NotStartedError, StoreError, ZenzipError
 
 if TYPE_CHECKING:
+    from zenzip._alerts.notifier import Notifier
     from zenzip._control.context import StoreHandle
     from zenzip._declaring.handlers import Handler
     from zenzip._declaring.registry import Entry, Registry
@@ -71,8 +72,10 @@ class Lifecycle:
         registry: Registry,
         settings: _core.Settings,
         drain: Duration,
+        notifier: Notifier,
     ) -> None:
         self.app = app
+        self.notifier = notifier
         self.store = store
         self.registry = registry
         self.nudger = Nudger(self._start_inherited)
@@ -113,20 +116,24 @@ class Lifecycle:
         return runtime if is_running else None
 
     def _launch(self, settings: _core.Settings, host: LoopHost | None) -> Runtime:
+        from zenzip._alerts.recipients import Recipients
         from zenzip._running import process
         from zenzip._running.runtime import Runtime
 
         _install_hooks()
-        runtime = Runtime(self.app, self.store, self.registry, host, self._release)
-        runtime.prepare(partial(self._start_engine, settings))
+        recipients = Recipients(self.notifier, settings.ping)
+        runtime = Runtime(self.app, self.store, self.registry, recipients, host, self._release)
+        channels = [*self.registry.listeners, *["notify"] * bool(self.notifier)]
+        runtime.prepare(partial(self._start_engine, settings, channels))
         self._runtime = runtime
         process.runtimes.add(runtime)
         runtime.begin()
         return runtime
 
-    def _start_engine(self, settings: _core.Settings) -> _core.Engine:
+    def _start_engine(self, settings: _core.Settings, channels: list[str]) -> _core.Engine:
+        self.notifier.check()
         declared = _for_engine(self.registry.checked_entries(), self.registry.named)
-        return _core.Engine(self.store.address, settings, self.store.clock, *declared)
+        return _core.Engine(self.store.address, settings, self.store.clock, *declared, channels)
 
     def _start_in_master(self) -> None:
         _require_threads()
@@ -140,7 +147,7 @@ class Lifecycle:
         from zenzip import _logs
 
         with self.registry.lock:
-            engine = self._start_engine(self._settings.on_request_only())
+            engine = self._start_engine(self._settings.on_request_only(), [])
             engine.stop(0)
             while engine.wait_for_logs():
                 _logs.forward(engine)
@@ -321,10 +328,17 @@ class Lifecycle:
 
     def publish(self, entries: Sequence[Entry], named: dict[str, Handler]) -> None:
         if (runtime := self._runtime) and runtime.drain_ends is None:
-            runtime.engine.declare(self.store.control, *_for_engine(entries, named))
+            runtime.engine.declare(self.store.control, *_for_engine(entries, named), [])
         else:
             self._has_unstored = True
 
     def retract(self, name: str) -> None:
         if runtime := self._runtime:
             runtime.engine.retract(self.store.control, name)
+
+    def listen(self, kind: str, is_listening: bool) -> None:
+        if (runtime := self._runtime) and runtime.drain_ends is None:
+            if is_listening:
+                runtime.engine.declare(self.store.control, [], {}, [kind])
+            else:
+                runtime.engine.stop_listening(self.store.control, kind)

@@ -9,11 +9,12 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from zenzip import _capture, _core, _logs
+from zenzip._alerts.recipients import Recipients
 from zenzip._control.context import StoreHandle
 from zenzip._declaring.handlers import Handler, left_to_await
 from zenzip._declaring.registry import Registry
@@ -27,6 +28,7 @@ from zenzip.errors import BlockingCallError, ZenzipError
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from zenzip._running.alerting import Alerting
     from zenzip._running.event_loops import EventLoops, LoopHost
 
 # How long aborted handlers get after the drain.
@@ -62,6 +64,7 @@ class Runtime:
         app: RunningApp,
         store: StoreHandle,
         registry: Registry,
+        recipients: Recipients,
         host: LoopHost | None,
         on_end: Callable[[Runtime], None],
     ) -> None:
@@ -75,7 +78,10 @@ class Runtime:
         self._app = app
         self._store = store
         self._registry = registry
+        self._recipients = recipients
         self._host = host
+        self._alerting: Alerting | None = None
+        self._has_served = threading.Event()
         self._loops: EventLoops | None = None
         self._on_abort: dict[ClaimId, Callable[[], object]] = {}
         self._threads = Threads()
@@ -106,7 +112,7 @@ class Runtime:
         try:
             if self._host is not None or self._registry.has_async:
                 self._get_loops().prepare()
-            # For logs, requests and the first handler. The fourth makes room for the engine's.
+            # For logs, requests and the first handler. A fourth is freed for the engine's thread.
             self._threads.reserve(4)
             self._threads.release(1)
         except (OSError, RuntimeError) as error:
@@ -130,6 +136,23 @@ class Runtime:
                 )
             return self._loops
 
+    def _get_alerting(self) -> Alerting:
+        from zenzip._running.alerting import Alerting
+
+        if self._alerting is None:
+            context = Context()
+            context.run(_serving.set, self)
+            self._alerting = Alerting(
+                self._app, self._registry, self._recipients, self._await, context
+            )
+        return self._alerting
+
+    def _await(self, awaitable: Awaitable[Any]) -> object:
+        from zenzip._bridge import block_on
+
+        with self._get_loops().borrow() as loop:
+            return block_on(loop, awaitable)
+
     def _take_for_loop(self) -> list[_core.Attempt]:
         return self.engine.take_for_loop() if hasattr(self, "engine") else []
 
@@ -140,6 +163,9 @@ class Runtime:
                     self._serve_request(request, claim)
                 except Exception as error:
                     _logs.failure(f"the scheduler's request {request!r}", error)
+        if self._alerting is not None:
+            self._alerting.close()
+        self._has_served.set()
         self._threads.release()
         if self._loops is not None:
             self._loops.close()
@@ -156,6 +182,12 @@ class Runtime:
                     self._loops.abort(claim)
             case "wake_sleeper":
                 wake_sleepers()
+            case "deliver":
+                self._get_alerting().deliver(self.engine.take_deliveries())
+            case "ping":
+                self._get_alerting().ping(self.engine.take_pings())
+            case "heartbeat":
+                self._get_alerting().heartbeat()
 
     def _start_thread(self) -> None:
         name = f"zenzip-handler-{self._threads_started + 1}"
@@ -173,6 +205,8 @@ class Runtime:
     def _forward_logs(self) -> None:
         while green.call(self.engine.wait_for_logs):
             self.flush_logs()
+        # The last pings go out before the process is allowed to exit.
+        self._has_served.wait()
         self.ended.set()
         self._announce_stop()
         self._on_end(self)

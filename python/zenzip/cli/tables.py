@@ -68,6 +68,8 @@ def details(status: Status) -> None:
     }
     rows = [Row([label, value]) for label, value in facts.items() if value is not None]
     output.table(["", ""], rows, headed=False)
+    for problem in status.problems:
+        output.say(f"\nIt {problem.detail}")
     if status.last_error:
         output.say(f"\n{status.last_error}")
 

@@ -80,7 +80,7 @@ def overview(request: Request) -> Response:
         listing=listing,
         strips=strips,
         summary=summary,
-        concerns=concerns.gather(client, summary),
+        concerns=concerns.gather(client),
     )
 
 

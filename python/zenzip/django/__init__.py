@@ -30,6 +30,8 @@ _SETTINGS = (
     "history",
     "limits",
     "timer",
+    "notify",
+    "ping",
 )
 
 

@@ -82,6 +82,7 @@ pub fn option(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Value> {
     Ok(match name {
         _ if object.is_none() => Value::Nothing,
         "args" if object.cast::<PyMapping>().is_ok() => Value::Json(json::encode(object)),
+        "ping" => Value::Secret(object.extract().ok()),
         _ => value(object)?,
     })
 }

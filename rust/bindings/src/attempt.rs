@@ -9,13 +9,17 @@ use zenzip_core::definition::{Isolation, Value};
 use zenzip_core::dispatch::Dispatcher;
 use zenzip_core::dispatch::attempt;
 use zenzip_core::dispatch::pool::Arrival;
+use zenzip_core::event::Channel;
+use zenzip_core::os::Generation;
 use zenzip_core::policy::abort::Ending;
+use zenzip_core::repository::codec;
 use zenzip_core::run::ClaimId;
 use zenzip_core::time::{Span, Time};
 
 use crate::arguments::read;
+use crate::errors::invalid;
+use crate::records::{self, Fields};
 use crate::times::PyZone;
-use zenzip_core::os::Generation;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Attempt {
@@ -125,6 +129,20 @@ impl Attempt {
     #[getter]
     fn is_on_thread(&self) -> bool {
         self.inner.is_on_thread()
+    }
+
+    /// For a delivery, the kind of its event, or "notify".
+    #[getter]
+    fn channel(&self) -> Option<&str> {
+        Channel::of_handler(&self.inner.schedule).map(Channel::name)
+    }
+
+    fn event<'py>(&self, py: Python<'py>) -> PyResult<Fields<'py>> {
+        records::event(py, &codec::decode_event(self.args().unwrap_or_default()).map_err(invalid)?)
+    }
+
+    fn digest<'py>(&self, py: Python<'py>) -> PyResult<Fields<'py>> {
+        records::digest(py, codec::decode_digest(self.args().unwrap_or_default()).map_err(invalid)?)
     }
 
     fn observe(&self) -> Option<&str> {

@@ -163,10 +163,13 @@ impl Control {
         after: &str,
         search: &str,
         troubled: bool,
+        is_added: Option<bool>,
         limit: &Bound<'py, PyAny>,
     ) -> PyResult<Vec<Fields<'py>>> {
-        let (py, page) =
-            (limit.py(), Page { prefix, after, search, troubled, limit: count("limit", limit)? });
+        let (py, page) = (
+            limit.py(),
+            Page { prefix, after, search, troubled, is_added, limit: count("limit", limit)? },
+        );
         records::each(py, self.call(py, |control| control.statuses(page))?, records::status)
     }
 

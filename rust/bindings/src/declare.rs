@@ -23,6 +23,11 @@ impl Settings {
         engine::Settings::read(&given, timer).map(Settings).map_err(raise)
     }
 
+    #[getter]
+    fn ping(&self) -> Option<&str> {
+        self.0.ping.as_deref()
+    }
+
     fn on_request_only(&self) -> Settings {
         Settings(engine::Settings { drive: Drive::Requests, ..self.0.clone() })
     }
@@ -51,6 +56,11 @@ impl Declaration {
     #[getter]
     fn timezone(&self) -> &str {
         self.0.definition.timing.zone.name()
+    }
+
+    #[getter]
+    fn ping(&self) -> Option<&str> {
+        self.0.ping.as_deref()
     }
 
     #[getter]

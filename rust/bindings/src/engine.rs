@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use pyo3::prelude::*;
 use zenzip_core::dispatch::{Dispatcher, HostRequest};
 use zenzip_core::engine::{self, Declarations, Handle};
+use zenzip_core::event::Channel;
 use zenzip_core::lock;
 use zenzip_core::os::Process;
 use zenzip_core::run::ClaimId;
@@ -30,16 +31,23 @@ pub struct Engine {
 fn declarations(
     declared: &Bound<'_, PyAny>,
     handlers: BTreeMap<String, bool>,
+    channels: Vec<String>,
 ) -> PyResult<Declarations> {
     let executor = |is_async| if is_async { Executor::Loop } else { Executor::Thread };
     let declared = declared.try_iter()?.map(|pair| {
         let (declaration, is_async): (Bound<'_, Declaration>, bool) = pair?.extract()?;
         Ok((declaration.get().0.clone(), executor(is_async)))
     });
+    let handlers = handlers.into_iter().map(|(name, is_async)| Ok((name, executor(is_async))));
+    let listeners = channels.iter().map(|name| Ok((channel(name)?.handler(), Executor::Listener)));
     Ok(Declarations {
         declared: declared.collect::<PyResult<_>>()?,
-        handlers: handlers.into_iter().map(|(name, is_async)| (name, executor(is_async))).collect(),
+        handlers: handlers.chain(listeners).collect::<PyResult<_>>()?,
     })
+}
+
+fn channel(name: &str) -> PyResult<Channel> {
+    Channel::named(name).ok_or_else(|| invalid(format!("unknown event {name:?}")))
 }
 
 impl Engine {
@@ -57,6 +65,7 @@ impl Engine {
         clock: Option<&TestClock>,
         declared: &Bound<'_, PyAny>,
         handlers: BTreeMap<String, bool>,
+        channels: Vec<String>,
     ) -> PyResult<Engine> {
         let (py, settings) = (declared.py(), settings.0.clone());
         let session =
@@ -64,7 +73,7 @@ impl Engine {
         let mut engine = engine::Engine::new(
             session,
             settings,
-            declarations(declared, handlers)?,
+            declarations(declared, handlers, channels)?,
             Process::current(),
         );
         without_gil(py, || engine.join())?;
@@ -78,13 +87,28 @@ impl Engine {
         control: &Control,
         declared: &Bound<'_, PyAny>,
         handlers: BTreeMap<String, bool>,
+        channels: Vec<String>,
     ) -> PyResult<()> {
-        let more = declarations(declared, handlers)?;
+        let more = declarations(declared, handlers, channels)?;
         control.call(declared.py(), |control| self.handle.remote.declare(control, &more))
     }
 
     fn retract(&self, py: Python<'_>, control: &Control, name: &str) -> PyResult<()> {
         control.call(py, |control| self.handle.remote.retract(control, name))
+    }
+
+    fn stop_listening(&self, py: Python<'_>, control: &Control, name: &str) -> PyResult<()> {
+        let channel = channel(name)?;
+        control.call(py, |control| self.handle.remote.stop_listening(control, channel))
+    }
+
+    fn take_deliveries(&self) -> Vec<Attempt> {
+        let attempts = self.dispatcher().take_deliveries().into_iter();
+        attempts.map(|attempt| Attempt::new(attempt, self.dispatcher())).collect()
+    }
+
+    fn take_pings<'py>(&self, py: Python<'py>) -> PyResult<Vec<Fields<'py>>> {
+        records::each(py, self.dispatcher().pings.take(), records::ping)
     }
 
     fn look(&self) {
@@ -121,7 +145,9 @@ impl Engine {
         self.handle.failure()
     }
 
+    /// Each handler thread calls it once.
     fn attempts(&self) -> Attempts {
+        self.dispatcher().pool.note_new_thread();
         Attempts::new(self.dispatcher())
     }
 
@@ -145,6 +171,9 @@ impl Engine {
             HostRequest::WakeLoop => ("wake_loop", ClaimId::default()),
             HostRequest::Abort(key) => ("abort", key),
             HostRequest::WakeSleeper(key) => ("wake_sleeper", key),
+            HostRequest::Deliver => ("deliver", ClaimId::default()),
+            HostRequest::Ping => ("ping", ClaimId::default()),
+            HostRequest::Heartbeat => ("heartbeat", ClaimId::default()),
         };
         Some(requests.into_iter().map(spell).collect())
     }

@@ -1,9 +1,11 @@
 //! The core's records as dicts, from which Python builds its value classes.
 
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
+use pyo3::types::{IntoPyDict, PyDict};
 use zenzip_core::control::{Problem, Status, Summary};
 use zenzip_core::counters::{BOUNDS, Measure};
+use zenzip_core::event::{Digest, Event, Ping};
+use zenzip_core::policy::trouble::Kind;
 use zenzip_core::run::{AttemptRecord, Record};
 use zenzip_core::timing::zone::Zone;
 use zenzip_core::worker::Worker;
@@ -96,16 +98,43 @@ pub fn status<'py>(py: Python<'py>, status: &Status) -> PyResult<Fields<'py>> {
         failures: status.failures,
         last_error: status.last_error.as_deref(),
         stuck: status.stuck,
+        problems: each(py, status.problems.clone(), problem)?,
         handler: options.handler.as_deref(),
         group: options.group.as_deref(),
         args: args(py, status.args.as_deref())?,
     )
 }
 
+pub fn event<'py>(py: Python<'py>, event: &Event) -> PyResult<Fields<'py>> {
+    fields!(py,
+        kind: <&str>::from(event.kind),
+        is_reminder: event.is_reminder,
+        run: run(py, &event.record)?,
+    )
+}
+
+pub fn digest(py: Python<'_>, Digest { notices, names, counts }: Digest) -> PyResult<Fields<'_>> {
+    let counts = counts.into_iter().map(|(kind, count)| (<&str>::from(kind), count));
+    fields!(py,
+        notices: each(py, notices, event)?,
+        names: Vec::from_iter(names.iter().map(|name| &**name)),
+        counts: counts.into_py_dict(py)?,
+    )
+}
+
+pub fn ping<'py>(py: Python<'py>, ping: &Ping) -> PyResult<Fields<'py>> {
+    fields!(py,
+        schedule: &*ping.schedule,
+        signal: <&str>::from(ping.signal),
+        key: ping.key.to_string(),
+        error: ping.error.as_deref(),
+    )
+}
+
 pub fn problem<'py>(py: Python<'py>, problem: &Problem) -> PyResult<Fields<'py>> {
     fields!(py,
         text: problem.sentence(),
-        kind: problem.kind,
+        kind: <&str>::from(problem.kind),
         schedule: &problem.schedule,
         detail: &problem.detail,
     )
@@ -125,13 +154,17 @@ pub fn process<'py>(py: Python<'py>, worker: &Worker) -> PyResult<Fields<'py>> {
 }
 
 pub fn summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Fields<'py>> {
-    let Summary { counts, dormant, processes, counters } = summary;
+    let Summary { counts, dormant, failing, trouble, processes, counters } = summary;
     let histogram = |measure| {
         let (buckets, sum) = counters.histogram(measure);
         let bounds = BOUNDS.iter().map(|bound| bound.as_seconds()).chain([f64::INFINITY]);
         let buckets = pyo3::types::PyTuple::new(py, Vec::from_iter(bounds.zip(buckets)))?;
         fields!(py, buckets: buckets, sum: sum.as_seconds())
     };
+    let by_kind = PyDict::new(py);
+    for kind in Kind::all() {
+        by_kind.set_item(<&str>::from(kind), trouble.get(kind).unwrap_or(&0))?;
+    }
     let outcomes = PyDict::new(py);
     for (state, count) in counters.outcomes() {
         outcomes.set_item(<&str>::from(state), count)?;
@@ -140,7 +173,8 @@ pub fn summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Fields<'py>>
         schedules: counts.schedules,
         dormant: dormant,
         paused: counts.paused,
-        failing: counts.failing,
+        failing: failing,
+        trouble: by_kind,
         pending: counts.pending,
         running: counts.running,
         processes: processes,

@@ -7,6 +7,7 @@ pub mod definition;
 pub mod dispatch;
 pub mod engine;
 pub mod error;
+pub mod event;
 pub mod os;
 pub mod policy;
 pub mod repository;

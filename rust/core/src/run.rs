@@ -39,6 +39,8 @@ pub enum Cause {
     Manual = 2,
     Backfill = 3,
     Enqueued = 4,
+    /// It delivers an event or a message. Users never see such a run.
+    Delivery = 5,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -64,6 +66,8 @@ pub struct Run {
     pub key_seed: u64,
     /// When its next attempt may start.
     pub ready_at: Time,
+    /// When it becomes late, until that has been reported.
+    pub late_at: Option<Time>,
     pub failures: u32,
     /// Lost claims that count against `recoveries`.
     pub crashes: u32,
@@ -79,7 +83,7 @@ pub struct Run {
     pub place: Option<Arc<Place>>,
     /// Whether it has records of attempts, or output.
     pub has_details: bool,
-    /// Its schedule was removed while it ran, so it finishes unrecorded.
+    /// It finishes unrecorded, as when its schedule was removed while it ran.
     pub is_orphan: bool,
 }
 
@@ -168,6 +172,7 @@ impl Run {
             result: None,
             key_seed: 0,
             ready_at: now,
+            late_at: None,
             failures: 0,
             crashes: 0,
             was_lost: false,

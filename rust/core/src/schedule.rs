@@ -62,8 +62,44 @@ pub struct State {
     pub last_duration: Option<Span>,
     pub failures: u32,
     pub last_error: Option<Arc<str>>,
+    /// About as long as its longest recent success took.
+    pub usual_duration: Span,
+    /// `None` while all is well.
+    pub trouble: Option<Box<Trouble>>,
     /// `None` for a schedule that has always had one definition.
     pub past: Option<Box<Past>>,
+}
+
+/// What has gone wrong and is not mended yet, and what people have been told of it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Trouble {
+    pub failing: Option<Failing>,
+    pub missed: Option<Missed>,
+    /// The newest tick that is past its deadline.
+    pub late: Option<Time>,
+    /// A tick whose deadline has been dealt with although no process has fired it.
+    pub unfired: Option<Time>,
+    pub remind_at: Option<Time>,
+    /// See `policy::alerts::may_tell`.
+    pub quiet_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Failing {
+    /// The latest run to fail, and its `scheduled_at`.
+    pub run: RunId,
+    pub tick: Time,
+    /// Whether any run has failed for good. If not, one has only failed again and again.
+    pub is_final: bool,
+    pub was_told: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Missed {
+    /// The ticks are in `first..end`.
+    pub first: Time,
+    pub end: Time,
+    pub count: u64,
 }
 
 /// What a schedule remembers of its earlier definitions, so that a deploy can be undone.
@@ -71,8 +107,8 @@ pub struct State {
 pub struct Past {
     /// Code that still declares this name means this schedule.
     pub name: Option<Arc<str>>,
-    /// The plan that the last change of timing dropped, until a tick is used.
-    pub dropped: Option<Dropped>,
+    /// The plans that the latest changes of timing dropped, until a tick is used.
+    pub dropped: Vec<Dropped>,
     /// Whether a new `start` has put off the next tick.
     pub is_postponed: bool,
     /// The latest times at which it has fired as a `once`, in order.
@@ -183,17 +219,36 @@ impl Owner {
     }
 }
 
+/// Changes a part of the state that takes no room while it is empty.
+fn change_boxed<P: Default + PartialEq, T>(
+    slot: &mut Option<Box<P>>,
+    change: impl FnOnce(&mut P) -> T,
+) -> T {
+    let mut part = slot.take().unwrap_or_default();
+    let value = change(&mut part);
+    *slot = Some(part).filter(|part| **part != P::default());
+    value
+}
+
 impl State {
     pub fn former_name(&self) -> Option<&str> {
         self.past.as_ref()?.name.as_deref()
     }
 
-    /// Changes `past`, which takes no room while it is empty.
     pub fn change_past<T>(&mut self, change: impl FnOnce(&mut Past) -> T) -> T {
-        let mut past = self.past.take().unwrap_or_default();
-        let value = change(&mut past);
-        self.past = Some(past).filter(|past| **past != Past::default());
-        value
+        change_boxed(&mut self.past, change)
+    }
+
+    pub fn change_trouble<T>(&mut self, change: impl FnOnce(&mut Trouble) -> T) -> T {
+        change_boxed(&mut self.trouble, change)
+    }
+
+    pub fn failing(&self) -> Option<Failing> {
+        self.trouble.as_ref()?.failing
+    }
+
+    pub fn missed(&self) -> Option<Missed> {
+        self.trouble.as_ref()?.missed
     }
 
     /// Adds a run that has just finished to its history.
@@ -261,7 +316,7 @@ impl Lane {
         match run.cause {
             Cause::Timer => Lane::Timer,
             Cause::Catchup => Lane::Catchup,
-            Cause::Manual => Lane::Manual,
+            Cause::Manual | Cause::Delivery => Lane::Manual,
             Cause::Backfill | Cause::Enqueued if run.scheduled_at > run.fired_at => Lane::Ahead,
             Cause::Backfill | Cause::Enqueued => Lane::Backfill,
         }

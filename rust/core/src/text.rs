@@ -17,6 +17,11 @@ pub fn quoted(text: &str) -> String {
     out + "'"
 }
 
+/// A name as one word of a command that a message suggests. Names hold no NUL.
+pub fn for_shell(name: &str) -> String {
+    shlex::try_quote(name).unwrap_or_default().into()
+}
+
 /// "1 tick", "2,000 ticks", "3 processes".
 pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     let digits = count.into().to_string();

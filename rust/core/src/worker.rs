@@ -38,9 +38,11 @@ pub struct WorkerInfo {
     pub version: String,
 }
 
-/// Where a worker calls a handler.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Where a worker calls a handler. The numbers are codes in the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr)]
 pub enum Executor {
     Thread = 0,
     Loop = 1,
+    /// Deliveries have threads of their own, so that they and the jobs never wait for each other.
+    Listener = 2,
 }

@@ -52,6 +52,7 @@ fn a_panic_is_logged_as_critical_and_kept_for_health() {
         threads: 1,
         tasks: 1,
         history: None,
+        ping: None,
         limits: [].into(),
         drive: Drive::Timer,
     };

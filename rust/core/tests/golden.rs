@@ -75,6 +75,8 @@ fn a_schedules_state() {
         failures: 19,
         last_error: Some("é".into()),
         past: None,
+        trouble: None,
+        usual_duration: Span::ZERO,
     };
     let mut counts = Counts::default();
     *counts.get_mut(Lane::Timer, Stage::Running) = 20;
@@ -92,7 +94,7 @@ fn a_schedules_state() {
 fn a_schedules_past() {
     let past = Past {
         name: Some("a".into()),
-        dropped: Some(Dropped { spec: "b".into(), start: Some(Time(1)), tick: Time(2) }),
+        dropped: vec![Dropped { spec: "b".into(), start: Some(Time(1)), tick: Time(2) }],
         is_postponed: true,
         fired_once: vec![Time(3), Time(4)],
         added: Some(Added { definition: "c".into(), args: Some("d".into()) }),

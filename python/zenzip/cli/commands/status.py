@@ -24,7 +24,7 @@ _RECENT = 5
 @click.argument("name", required=False)
 @click.option("--prefix", metavar="TEXT", help="Only names that start with this.")
 @click.option("--search", metavar="TEXT", help="Only names that hold this.")
-@click.option("--troubled", "--failing", is_flag=True, help="Only those failing or stuck.")
+@click.option("--troubled", "--failing", is_flag=True, help="Only those that health names.")
 @click.option("--after", metavar="NAME", help="Continue after this name.")
 @click.option("--all", "-a", "everything", is_flag=True, help="Show every page.")
 @limit_option
@@ -80,9 +80,11 @@ def _pages(
 
 
 def _trouble(client: Client, status: Status) -> str:
-    """Its error, or else why its latest tick did not run."""
+    """Its error, its worst problem, or else why its latest tick did not run."""
     if status.last_error:
         return wording.last_line(status.last_error)
+    if status.problems:
+        return status.problems[0].detail
     with suppress(UnknownScheduleError):
         for run in client.history(status.name, limit=1):
             return wording.reason(run)

@@ -46,7 +46,7 @@ impl Control {
         drop(names);
         self.commit(|batch| {
             for chunk in declarations.chunks(CHUNK) {
-                let found = batch.find_or_create(&Vec::from_iter(chunk), |_| false)?;
+                let found = batch.find_or_create(&Vec::from_iter(chunk), |_, _| false)?;
                 for (found, declaration) in found.into_iter().zip(chunk) {
                     let position = match found {
                         Found::Created(at) => at,

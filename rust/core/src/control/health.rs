@@ -1,139 +1,147 @@
-//! What is wrong, in words.
+//! All that is wrong with a store: its schedules, its one-offs and its processes.
 
 use std::collections::BTreeMap;
 
-use super::{Control, Presence, records};
+use super::survey::{Problem, Survey};
+use super::{Control, Presence};
 use crate::error::Result;
-use crate::policy::claim;
-use crate::repository::find::{Find, ON_A_STREAK, STREAK};
-use crate::repository::{Batch, runs, totals, workers};
-use crate::run::{Cause, Claim, Record};
-use crate::schedule::Schedule;
+use crate::event::Channel;
+use crate::policy::trouble::{self, Finding, Kind};
+use crate::repository::find::Find;
+use crate::repository::{Batch, CHUNK, failures, runs, totals, workers};
 use crate::store::Lock;
-use crate::text::{counted, last_line, no_limit, quoted};
-use crate::time::{Span, Time};
+use crate::text::{for_shell, no_limit, quoted};
+use crate::time::Span;
 
-/// Problems of one kind that are named one by one.
+/// How many problems of one kind are named. The rest are only counted.
 const NAMED: usize = 20;
-/// Troubled schedules that are examined. Dormant and paused ones among them are no problem.
-const EXAMINED: usize = 1_000;
-/// A handler gets this long to notice that it was cancelled.
-const CANCEL_WITHIN: Span = Span::millis(10_000);
-
-#[derive(Debug, Clone)]
-pub struct Problem {
-    pub kind: &'static str,
-    pub schedule: Option<String>,
-    /// What is wrong, to follow the schedule's name if there is one.
-    pub detail: String,
-}
-
-impl Problem {
-    pub fn sentence(&self) -> String {
-        match &self.schedule {
-            Some(name) => format!("schedule {} {}", quoted(name), self.detail),
-            None => self.detail.clone(),
-        }
-    }
-}
+/// The most pairs of a handler and a group whose waiting one-offs are checked.
+const QUEUES: usize = 1_000;
 
 #[derive(Default)]
-struct Findings {
+pub(super) struct Report {
     problems: Vec<Problem>,
-    counts: BTreeMap<&'static str, usize>,
+    pub counts: BTreeMap<Kind, usize>,
+    pub failing_schedules: usize,
 }
 
-impl Findings {
-    fn note(&mut self, kind: &'static str, schedule: Option<&str>, detail: String) {
+impl Report {
+    fn add(&mut self, kind: Kind, problem: impl FnOnce() -> Problem) {
         let count = self.counts.entry(kind).or_default();
         *count += 1;
-        if *count <= NAMED {
-            self.problems.push(Problem { kind, schedule: schedule.map(String::from), detail });
-        } else if *count == NAMED + 1 {
-            let detail = format!("there are more problems of the kind '{kind}'");
-            self.problems.push(Problem { kind, schedule: None, detail });
-        }
+        self.problems.extend((*count <= NAMED).then(problem));
     }
 
-    fn about(&mut self, kind: &'static str, schedule: &Schedule, detail: String) {
-        self.note(kind, Some(&schedule.name), detail);
+    fn note(&mut self, kind: Kind, schedule: Option<&str>, detail: String) {
+        self.add(kind, || Problem { kind, schedule: schedule.map(String::from), detail });
     }
 
-    fn about_handler(&mut self, kind: &'static str, handler: &str, detail: &str) {
+    fn about_handler(&mut self, kind: Kind, handler: &str, detail: &str) {
         self.note(kind, None, format!("handler {} {detail}", quoted(handler)));
+    }
+
+    pub(super) fn of(batch: &mut Batch<'_>, survey: &Survey) -> Result<Report> {
+        let (presence, mut report) = (&survey.presence, Report::default());
+        if presence.is_empty() {
+            let detail = "no live process is running these schedules; start one";
+            report.note(Kind::NoProcess, None, detail.into());
+        }
+        learn_of_unreadable(batch, presence)?;
+        report.add_schedules(batch, survey)?;
+        report.add_one_offs(batch, survey)?;
+        for (group, route) in totals::groups(batch.txn)? {
+            let has_limit = presence.servers(route).any(|it| it.info.limits.contains_key(&group));
+            if presence.serves(route) && !has_limit {
+                report.note(Kind::NoLimit, None, no_limit(&group));
+            }
+        }
+        for row in batch.unreadable.iter() {
+            report.note(Kind::Unreadable, row.name.as_deref(), row.detail());
+        }
+        for cause in presence.workers.iter().filter_map(|(_, worker)| worker.damage.as_ref()) {
+            let detail =
+                format!("a process's row cannot be read ({cause}); it goes when that process ends");
+            report.note(Kind::Unreadable, None, detail);
+        }
+        Ok(report)
+    }
+
+    fn add_schedules(&mut self, batch: &mut Batch<'_>, survey: &Survey) -> Result<()> {
+        let mut ids = Find::Suspects(survey.suspects()).ids(batch.txn)?;
+        ids.sort_unstable();
+        for ids in ids.chunks(CHUNK) {
+            let positions = batch.load(Find::Ids(ids), Lock::None)?;
+            survey.prepare(batch, &positions)?;
+            for position in positions {
+                for finding in survey.findings(batch, position) {
+                    self.failing_schedules += usize::from(finding.kind() == Kind::Failing);
+                    self.add(finding.kind(), || survey.problem(batch, position, finding));
+                }
+            }
+            batch.clear();
+        }
+        Ok(())
+    }
+
+    fn add_one_offs(&mut self, batch: &mut Batch<'_>, survey: &Survey) -> Result<()> {
+        let (presence, now) = (&survey.presence, survey.now);
+        for stored in batch.running_one_offs()? {
+            if let (Some((handler, _)), Some(Finding::Stuck(run, why))) =
+                (stored.one_off, trouble::stuck(&stored.run, now))
+            {
+                self.about_handler(Kind::Stuck, &handler, &trouble::stuck_run(run, why));
+            }
+        }
+        for failures::Failure { handler, run, error } in failures::recent(batch.txn, now)? {
+            let detail = format!(
+                "has failed in the last day, most recently in run {run}: {}; see `zenzip history {} \
+                 --state failed`, and `rerun` what is still needed",
+                quoted(&error),
+                for_shell(&handler)
+            );
+            self.about_handler(Kind::Failing, &handler, &detail);
+        }
+        for first in runs::first_in_each_line(batch.txn, batch.unreadable, QUEUES)? {
+            let late = now - first.ready;
+            let has_limit = || {
+                presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group))
+            };
+            if late < survey.tolerance || Channel::of_handler(&first.handler).is_some() {
+                continue;
+            } else if !presence.serves(first.route) {
+                let detail = format!(
+                    "has a run overdue by {}, and no live process has that handler; register it \
+                     with app.handler, or cancel its runs",
+                    late.rough()
+                );
+                self.about_handler(Kind::Overdue, &first.handler, &detail);
+            } else if first.group.is_empty() {
+                self.about_handler(Kind::Overdue, &first.handler, &trouble::not_started(late));
+            } else if !has_limit() {
+                self.note(Kind::NoLimit, None, no_limit(&first.group));
+            }
+        }
+        Ok(())
     }
 }
 
 impl Control {
-    /// A tick or a run counts as overdue once it has waited `tolerance`.
+    /// Worst first. A tick or a run counts as overdue once it has waited `tolerance`.
     pub fn health(&self, tolerance: Span) -> Result<Vec<Problem>> {
-        self.read(|batch| {
-            let (presence, mut findings) = (self.presence(batch)?, Findings::default());
-            if presence.is_empty() {
-                findings.note(
-                    "no_process",
-                    None,
-                    "no live process is running these schedules".into(),
-                );
-            }
-            learn_of_unreadable(batch, &presence)?;
-            find_stuck(batch, &mut findings)?;
-            find_failing(batch, &presence, &mut findings)?;
-            find_overdue(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
-            find_unlimited_groups(batch, &presence, &mut findings)?;
-            find_overdue_one_offs(batch, &presence, batch.cx.now - tolerance, &mut findings)?;
-            report_unreadable(batch, &presence, &mut findings);
-            Ok(findings.problems)
-        })
-    }
-}
-
-fn find_stuck(batch: &mut Batch<'_>, findings: &mut Findings) -> Result<()> {
-    let (mut running, now) = (batch.running()?, batch.cx.now);
-    running.retain(|stored| {
-        let ignores_cancel =
-            |claim: Claim| claim.cancelled.is_some_and(|at| now - at > CANCEL_WITHIN);
-        stored.run.claim.is_some_and(|claim| claim.timed_out.is_some() || ignores_cancel(claim))
-    });
-    for Record { schedule, run, .. } in records(batch, running)? {
-        let detail = format!("has a stuck run, {}: {}", run.id, run.stuck().unwrap_or_default());
-        match run.cause {
-            Cause::Enqueued => findings.about_handler("stuck", &schedule, &detail),
-            _ => findings.note("stuck", Some(&schedule), detail),
-        }
-    }
-    Ok(())
-}
-
-fn find_overdue_one_offs(
-    batch: &mut Batch<'_>,
-    presence: &Presence,
-    by: Time,
-    findings: &mut Findings,
-) -> Result<()> {
-    for first in runs::first_in_each_line(batch.txn, batch.unreadable, EXAMINED)? {
-        let late = (batch.cx.now - first.ready).rough();
-        let has_limit =
-            || presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group));
-        if first.ready > by {
-            continue;
-        } else if !presence.serves(first.route) {
+        let Report { mut problems, counts, .. } = self.read(|batch| {
+            let survey = Survey::new(self.presence(batch)?, batch.cx.now, tolerance);
+            Report::of(batch, &survey)
+        })?;
+        for (kind, count) in counts.into_iter().filter(|(_, count)| *count > NAMED) {
             let detail = format!(
-                "has a run overdue by {late}, and no live process has that handler; register it with \
-                 app.handler, or cancel its runs"
+                "there are more problems of the kind '{}', {count} in all; see `zenzip status --troubled`",
+                <&str>::from(kind)
             );
-            findings.about_handler("overdue", &first.handler, &detail);
-        } else if first.group.is_empty() {
-            findings.about_handler("overdue", &first.handler, &not_started(late));
-        } else if !has_limit() {
-            findings.note("no_limit", None, no_limit(&first.group));
+            problems.push(Problem { kind, schedule: None, detail });
         }
+        problems.sort_by_key(|problem| problem.kind);
+        Ok(problems)
     }
-    Ok(())
-}
-
-fn not_started(late: Span) -> String {
-    format!("has a run overdue by {late}, which no process has started")
 }
 
 /// Adds the rows that live workers cannot read to those that this call may meet itself.
@@ -143,91 +151,6 @@ fn learn_of_unreadable(batch: &mut Batch<'_>, presence: &Presence) -> Result<()>
             if presence.is_live(worker) && row.row.exists(batch.txn)? {
                 batch.unreadable.extend(vec![row]);
             }
-        }
-    }
-    Ok(())
-}
-
-fn report_unreadable(batch: &Batch<'_>, presence: &Presence, findings: &mut Findings) {
-    for row in batch.unreadable.iter() {
-        findings.note("unreadable", row.name.as_deref(), row.detail());
-    }
-    for cause in presence.workers.iter().filter_map(|(_, worker)| worker.damage.as_ref()) {
-        let detail =
-            format!("a process's row cannot be read ({cause}); it goes when that process ends");
-        findings.note("unreadable", None, detail);
-    }
-}
-
-fn find_failing(batch: &mut Batch<'_>, presence: &Presence, findings: &mut Findings) -> Result<()> {
-    batch.load(Find::Flagged { flags: ON_A_STREAK, limit: EXAMINED }, Lock::None)?;
-    for entry in &batch.entries {
-        let (schedule, state) = (&entry.schedule, &entry.schedule.state);
-        if state.failures >= STREAK
-            && !state.paused
-            && (presence.serves(entry.route) || presence.is_empty())
-        {
-            let error = last_line(state.last_error.as_deref().unwrap_or_default());
-            let times = counted(state.failures, "time");
-            findings.about(
-                "failing",
-                schedule,
-                format!("has failed {times} in a row: {}", quoted(error)),
-            );
-        }
-    }
-    Ok(())
-}
-
-/// With live processes about, a schedule that none of them serves is dormant, not overdue.
-fn find_overdue(
-    batch: &mut Batch<'_>,
-    presence: &Presence,
-    by: Time,
-    findings: &mut Findings,
-) -> Result<()> {
-    let (now, limit) = (batch.cx.now, NAMED + 1);
-    for route in presence
-        .routes
-        .all()
-        .into_iter()
-        .filter(|route| presence.serves(*route) || presence.is_empty())
-    {
-        for position in batch.load(Find::Due { route, by, limit }, Lock::None)? {
-            let schedule = &batch.entries[position].schedule;
-            if let Some(plan) = schedule.next() {
-                findings.about(
-                    "overdue",
-                    schedule,
-                    format!("is overdue by {}", (now - plan.due()).rough()),
-                );
-            }
-        }
-        // Waiting for a group is what groups are for; waiting for a thread is not.
-        let waiting = batch.load(Find::Ready { route, group: "", by, limit }, Lock::None)?;
-        batch.load_pending(waiting.iter().copied())?;
-        for position in waiting {
-            let schedule = &batch.entries[position].schedule;
-            let fired = schedule.runs.iter().map(|run| run.fired_at).min();
-            let could_start =
-                claim::ready_at(schedule).max(fired).max(schedule.state.last_finished);
-            if let Some(since) = could_start.filter(|since| *since <= by) {
-                findings.about("overdue", schedule, not_started((now - since).rough()));
-            }
-        }
-    }
-    Ok(())
-}
-
-fn find_unlimited_groups(
-    batch: &mut Batch<'_>,
-    presence: &Presence,
-    findings: &mut Findings,
-) -> Result<()> {
-    for (group, route) in totals::groups(batch.txn)? {
-        let has_limit = presence.servers(route).any(|it| it.info.limits.contains_key(&group));
-        if presence.serves(route) && !has_limit {
-            findings.note("no_limit", None, no_limit(&group));
         }
     }
     Ok(())

@@ -73,6 +73,6 @@ fn record(batch: &mut Batch<'_>, id: RunId) -> Result<Record> {
 /// Whether a process has a handler of that name, or a one-off names it.
 fn is_handler(batch: &mut Batch<'_>, name: &str) -> Result<bool> {
     let route = Route::of_handler(name);
-    Ok(Routes::read(batch.txn)?.all().contains(&route)
+    Ok(Routes::read(batch.txn)?.all().any(|known| known == route)
         || !batch.newest_runs(Some(route), &Filter::any(1))?.is_empty())
 }

@@ -7,18 +7,20 @@ mod history;
 mod prune;
 mod runs;
 mod status;
+mod survey;
 mod transfer;
 
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
 pub use self::connection::{Connection, retry_while_busy};
-pub use self::health::Problem;
 pub use self::status::{Page, Status, Summary};
+pub use self::survey::Problem;
 use crate::error::Result;
 use crate::lock;
 use crate::os::Process;
 use crate::policy::lease::Lease;
+use crate::policy::trouble::Staffing;
 use crate::policy::{Context, manage};
 use crate::repository::Batch;
 use crate::repository::find::Find;
@@ -47,7 +49,7 @@ impl Control {
     /// Each call reads rows afresh, and has nobody to log to.
     fn session(&self) -> MutexGuard<'_, Session> {
         let mut session = lock(&self.session);
-        (session.unreadable, session.logs) = Default::default();
+        (session.unreadable, session.logs, session.pings) = Default::default();
         session
     }
 
@@ -137,6 +139,14 @@ impl Presence {
 
     fn serves(&self, route: Route) -> bool {
         self.servers(route).next().is_some()
+    }
+
+    fn staffing(&self, route: Route) -> Staffing {
+        match self.serves(route) {
+            true => Staffing::Served,
+            false if self.routes.is_superseded(route) => Staffing::Dropped,
+            false => Staffing::Unserved,
+        }
     }
 
     /// When a route was last served, on a clock that reads `now`. It is `None` while it may be served,

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::policy::prune;
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
-use crate::repository::{Batch, retired};
+use crate::repository::{Batch, failures, retired};
 use crate::schedule::{History, ScheduleId};
 use crate::store::Lock;
 use crate::time::{Span, Time};
@@ -44,9 +44,15 @@ impl Control {
             rest = &rest[rest.partition_point(|id| *id <= last)..];
             std::thread::sleep(if rest.is_empty() { Duration::ZERO } else { PAUSE });
         }
-        self.in_turn(|batch| retired::forget_old(batch.txn, batch.cx.now))?;
+        self.in_turn(|batch| {
+            let mut routes = Routes::lock(batch.txn)?;
+            Vec::from_iter(routes.all()).into_iter().for_each(|route| routes.vacate(route));
+            routes.save(batch.txn)?;
+            retired::forget_old(batch.txn, batch.cx.now)?;
+            failures::forget_old(batch.txn, batch.cx.now)
+        })?;
         // Running processes do this too, but there may be none.
-        while self.in_turn(|batch| batch.expire())? {
+        while self.in_turn(|batch| batch.make_checks())? {
             std::thread::sleep(PAUSE);
         }
         names.sort();

@@ -1,12 +1,16 @@
 //! How schedules stand.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Control, Presence};
+use super::Control;
+use super::health::Report;
+use super::survey::{Problem, Survey};
 use crate::counters::Counters;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
-use crate::repository::find::{FAILING, Find, STUCK};
+use crate::policy::trouble::{Kind, TOLERANCE};
+use crate::repository::find::Find;
 use crate::repository::totals::{self, Totals};
 use crate::repository::{Batch, Entry};
 use crate::run::Run;
@@ -35,6 +39,7 @@ pub struct Status {
     pub last_duration: Option<Span>,
     pub failures: u32,
     pub last_error: Option<Arc<str>>,
+    pub problems: Vec<Problem>,
 }
 
 /// Some schedules, by name.
@@ -44,8 +49,8 @@ pub struct Page<'a> {
     pub after: &'a str,
     /// Text that the name holds, in any letter case.
     pub search: &'a str,
-    /// Only those that are failing or stuck.
     pub troubled: bool,
+    pub is_added: Option<bool>,
     pub limit: usize,
 }
 
@@ -53,23 +58,26 @@ pub struct Page<'a> {
 pub struct Summary {
     pub counts: Totals,
     pub dormant: i64,
+    pub failing: usize,
+    /// How many problems there are of each kind.
+    pub trouble: BTreeMap<Kind, usize>,
     pub processes: usize,
     pub counters: Counters,
 }
 
 impl Status {
-    fn of(batch: &mut Batch<'_>, position: usize, presence: &Presence) -> Result<Status> {
-        if batch.entries[position].schedule.state.stuck > 0 {
-            batch.load_running(position)?;
-        }
+    /// The survey must have prepared it.
+    fn of(batch: &Batch<'_>, position: usize, survey: &Survey) -> Status {
         let Entry { schedule, route, .. } = &*batch.entries[position];
         let (state, counts) = (&schedule.state, schedule.counts());
         let stuck = || schedule.runs.iter().filter_map(Run::stuck);
-        Ok(Status {
+        let findings = survey.findings(batch, position).into_iter();
+        Status {
+            problems: findings.map(|finding| survey.problem(batch, position, finding)).collect(),
             name: schedule.name.clone(),
             definition: schedule.definition.clone(),
             args: schedule.args.clone(),
-            active: presence.serves(*route),
+            active: survey.presence.serves(*route),
             paused: state.paused,
             next_fire: schedule.next().map(|plan| plan.due()),
             pending: counts.pending(),
@@ -81,15 +89,20 @@ impl Status {
             last_duration: state.last_duration,
             failures: state.failures,
             last_error: stuck().next().map(Arc::from).or_else(|| state.last_error.clone()),
-        })
+        }
     }
 }
 
 impl Control {
+    fn survey(&self, batch: &mut Batch<'_>) -> Result<Survey> {
+        Ok(Survey::new(self.presence(batch)?, batch.cx.now, TOLERANCE))
+    }
+
     pub fn status(&self, name: &str) -> Result<Status> {
         self.read(|batch| {
-            let (position, presence) = (batch.named(name, Lock::None)?, self.presence(batch)?);
-            Status::of(batch, position, &presence)
+            let (position, survey) = (batch.named(name, Lock::None)?, self.survey(batch)?);
+            survey.prepare(batch, &[position])?;
+            Ok(Status::of(batch, position, &survey))
         })
     }
 
@@ -108,34 +121,38 @@ impl Control {
             .replace('%', "!%")
             .replace('_', "!_");
         let (pattern, before) = (format!("%{escaped}%"), format!("{}{}", page.prefix, char::MAX));
-        let flags = page.troubled.then_some(FAILING | STUCK);
         self.read(|batch| {
-            let presence = self.presence(batch)?;
+            let survey = self.survey(batch)?;
             let (mut statuses, mut after) = (Vec::<Status>::new(), Arc::<str>::from(page.after));
             let mut unreadable = 0;
             loop {
-                let limit = (page.limit - statuses.len()).min(crate::repository::CHUNK);
+                // Some suspects turn out to be in no trouble, so those are read generously.
+                let wanted = (page.limit - statuses.len()).max(if page.troubled { 200 } else { 0 });
+                let limit = wanted.min(crate::repository::CHUNK);
                 let from = page.prefix.max(&after);
                 let find = Find::Page {
                     from,
                     after: &after,
                     before: &before,
                     pattern: &pattern,
-                    flags,
+                    is_added: page.is_added,
+                    suspects: page.troubled.then(|| survey.suspects()),
                     limit,
                 };
                 let found = batch.load(find, Lock::None)?;
-                for position in &found {
-                    statuses.push(Status::of(batch, *position, &presence)?);
-                }
+                survey.prepare(batch, &found)?;
+                let all = found.iter().map(|position| Status::of(batch, *position, &survey));
+                statuses.extend(all.filter(|status| !page.troubled || !status.problems.is_empty()));
+                after =
+                    found.last().map_or(after, |last| batch.entries[*last].schedule.name.clone());
                 batch.clear();
                 // Rows that cannot be read were left out, and the next search passes over them.
                 let met_unreadable =
                     std::mem::replace(&mut unreadable, batch.unreadable.iter().len()) < unreadable;
                 if (found.is_empty() && !met_unreadable) || statuses.len() >= page.limit {
+                    statuses.truncate(page.limit);
                     return Ok(statuses);
                 }
-                after = statuses.last().map_or(after, |last| last.name.clone());
             }
         })
     }
@@ -156,15 +173,18 @@ impl Control {
 
     pub fn summary(&self) -> Result<Summary> {
         self.read(|batch| {
-            let (presence, counts) = (self.presence(batch)?, totals::totals(batch.txn)?);
+            let (survey, counts) = (self.survey(batch)?, totals::totals(batch.txn)?);
+            let (presence, report) = (&survey.presence, Report::of(batch, &survey)?);
             let mut dormant = counts.schedules;
-            for route in presence.routes.all().into_iter().filter(|route| presence.serves(*route)) {
+            for route in presence.routes.all().filter(|route| presence.serves(*route)) {
                 dormant -= totals::on_route(batch.txn, route)?;
             }
             let counters = totals::counters(batch.txn)?;
             Ok(Summary {
                 counts,
                 dormant: dormant.max(0),
+                failing: report.failing_schedules,
+                trouble: report.counts,
                 processes: presence.live().count(),
                 counters,
             })

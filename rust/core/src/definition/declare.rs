@@ -18,6 +18,9 @@ use crate::timing::jitter::JitterMode;
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, checked_interval};
 
+/// The names of the schedules behind `app.on`.
+pub const TIME_EVENTS: [&str; 2] = ["cron:hour", "cron:day"];
+
 /// The options that are read here. [`Options`] has the rest.
 const OWN_OPTIONS: [&str; 8] =
     ["cron", "every", "once", "at", "timezone", "interval_from", "args", "renamed_from"];
@@ -47,6 +50,8 @@ pub struct Declaration {
     /// Its own `history`, else its app's.
     pub retention: Option<Retention>,
     pub renamed_from: Option<Arc<str>>,
+    /// It is for the host, and is never stored.
+    pub ping: Option<Arc<str>>,
 }
 
 /// A run with no schedule, as it was asked for.
@@ -90,7 +95,7 @@ impl Declarer {
     pub fn declare(&mut self, name: &str, given: &Given, flavor: Flavor) -> Result<Declaration> {
         let mut checked = || {
             check_name(name)?;
-            if flavor != Flavor::TimeEvent && ["cron:hour", "cron:day"].contains(&name) {
+            if flavor != Flavor::TimeEvent && TIME_EVENTS.contains(&name) {
                 return Err("that name belongs to a time event; listen to it with app.on".into());
             }
             let definition = self.definition(given, flavor)?;
@@ -102,6 +107,7 @@ impl Declarer {
             )?;
             Ok(Declaration {
                 renamed_from,
+                ping: given.read("ping", Value::secret_url)?,
                 name: name.into(),
                 retention: definition.options.history.or(self.retention),
                 definition,
@@ -115,8 +121,11 @@ impl Declarer {
     fn definition(&mut self, given: &Given, flavor: Flavor) -> Checked<Arc<Definition>> {
         let scopes: &[Scope] = match flavor {
             Flavor::Added => &[Scope::All, Scope::Schedules, Scope::Added],
-            _ => &[Scope::All, Scope::Schedules],
+            _ => &[Scope::All, Scope::Schedules, Scope::Declared],
         };
+        let secret =
+            "an added schedule is stored whole, and this URL is a secret; declare it in code";
+        given.only_if("ping", flavor != Flavor::Added, secret)?;
         given.check_names(OWN_OPTIONS.into_iter().chain(Options::names(scopes)))?;
         let zone = given.read("timezone", Value::zone)?.unwrap_or(self.zone);
         let timing = Timing { rule: self.rule(given, flavor)?, zone };

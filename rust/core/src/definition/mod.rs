@@ -12,7 +12,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 pub use self::args::{LARGEST_JSON, overlay_args, read_args};
-pub use self::declare::{Declaration, Declarer, Due, Flavor, OneOff};
+pub use self::declare::{Declaration, Declarer, Due, Flavor, OneOff, TIME_EVENTS};
 pub use self::options::{Catchup, FOREVER, Isolation, Options, Overlap, Retention};
 pub use self::value::{Given, Value, check_name};
 use crate::error::Checked;

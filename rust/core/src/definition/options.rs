@@ -75,6 +75,7 @@ impl Retention {
 pub(super) enum Scope {
     All,
     Schedules,
+    Declared,
     Added,
     OneOffs,
 }
@@ -146,6 +147,9 @@ options! {
     keep: Span = Span::DAY * 7, Value::span, OneOffs;
     keep_result: bool = false, Value::flag, All;
     capture: bool = true, Value::flag, All;
+    deadline: Option<Span> = None, Value::positive_span, Schedules;
+    /// Whether it has a URL to ping. The URL is a secret, and so is not stored.
+    ping: bool = false, |value| value.secret_url().map(|_| true), Declared;
 }
 
 fn retries(value: &Value) -> Checked<u32> {

@@ -24,6 +24,8 @@ pub enum Value {
     Map(Vec<(String, Value)>),
     /// `args` in JSON, or what they must be instead.
     Json(Checked<String>),
+    /// Text that no message may show, or `None` if it is not text.
+    Secret(Option<String>),
     /// Anything else, as it prints.
     Other(String),
 }
@@ -86,6 +88,17 @@ impl Value {
         match self {
             Value::Flag(flag) => Ok(*flag),
             _ => Err("it must be True or False".into()),
+        }
+    }
+
+    pub fn secret_url(&self) -> Checked<Arc<str>> {
+        let url = if let Value::Secret(Some(url)) = self { url.trim() } else { "" };
+        let (scheme, rest) = url.split_once("://").unwrap_or_default();
+        let is_web = ["http", "https"].iter().any(|it| it.eq_ignore_ascii_case(scheme));
+        let is_whole = !rest.starts_with('/') && !rest.contains(|c: char| c <= ' ');
+        match is_web && is_whole && !rest.is_empty() {
+            true => Ok(url.into()),
+            false => Err("it must be an http:// or https:// URL".into()),
         }
     }
 
@@ -192,7 +205,7 @@ impl fmt::Display for Value {
             Value::Duration(span) => span.fmt(f),
             Value::Instant(at) => at.fmt(f),
             Value::Naive(shown) | Value::Other(shown) => f.write_str(shown),
-            Value::Json(_) => f.write_str("…"),
+            Value::Json(_) | Value::Secret(_) => f.write_str("…"),
             Value::Map(entries) => {
                 let show = |(key, value): &(String, Value)| format!("{}: {value}", quoted(key));
                 write!(f, "{{{}}}", entries.iter().take(8).map(show).collect::<Vec<_>>().join(", "))

@@ -92,7 +92,7 @@ impl Attempt {
         !self.has_told.swap(true, SeqCst)
     }
 
-    /// All its output so far, if it has any. What is written from now on is news again.
+    /// All its output so far, if it has any. The engine is told again of the next write.
     pub(crate) fn output(&self) -> Option<String> {
         let output = self.output.get()?;
         self.has_told.store(false, SeqCst);

@@ -16,6 +16,7 @@ use self::attempt::Attempt;
 use self::mailbox::Mailbox;
 use self::pool::{Arrival, Pool};
 use crate::clock::Clock;
+use crate::event::Ping;
 use crate::policy::abort::{Ending, Reason};
 use crate::policy::capacity::Capacity;
 use crate::policy::settle::Report;
@@ -51,6 +52,12 @@ pub enum HostRequest {
     Abort(ClaimId),
     /// The test clock has reached a time that this attempt waits for.
     WakeSleeper(ClaimId),
+    /// Call `take_deliveries`.
+    Deliver,
+    /// Send what is in `pings`.
+    Ping,
+    /// Ping the app's own URL, if all is well.
+    Heartbeat,
 }
 
 pub struct Dispatcher {
@@ -59,9 +66,10 @@ pub struct Dispatcher {
     pub host_requests: Mailbox<HostRequest>,
     pub logs: Mailbox<Log>,
     pub(crate) events: Mailbox<Event>,
+    pub pings: Mailbox<Ping>,
     for_loop: Mailbox<Arc<Attempt>>,
+    for_listeners: Mailbox<Arc<Attempt>>,
     active: Mutex<ActiveAttempts>,
-    threads: usize,
     tasks: usize,
     /// Attempts that occupy a thread or are queued for one.
     on_threads: AtomicUsize,
@@ -79,9 +87,10 @@ impl Dispatcher {
             host_requests: Mailbox::default(),
             logs: Mailbox::default(),
             events: Mailbox::default(),
+            pings: Mailbox::default(),
             for_loop: Mailbox::default(),
+            for_listeners: Mailbox::default(),
             active: Mutex::default(),
-            threads,
             tasks,
             on_loop: AtomicUsize::new(0),
             on_threads: AtomicUsize::new(0),
@@ -138,11 +147,12 @@ impl Dispatcher {
     /// `ahead` is how many attempts may queue for a thread.
     pub(crate) fn capacity(&self, ahead: usize) -> Capacity {
         let (taken, for_loop) = (self.on_threads.load(SeqCst), self.for_loop.waiting());
-        // The test clock must not take a run that waits for others to start for one at rest.
+        let threads = self.pool.limit();
+        // The test clock must not count a run that waits for others to start as idle.
         let in_real_time = !self.clock.is_manual();
         Capacity {
-            free_threads: self.threads.saturating_sub(taken),
-            threads: (self.threads + ahead).saturating_sub(taken),
+            free_threads: threads.saturating_sub(taken),
+            threads: (threads + ahead).saturating_sub(taken),
             on_loop: (LOOP_QUEUE.saturating_sub(for_loop))
                 .min(self.tasks.saturating_sub(self.on_loop.load(SeqCst))),
             is_loop_behind: in_real_time && for_loop > 0,
@@ -186,6 +196,25 @@ impl Dispatcher {
         attempts.iter().for_each(|attempt| active.insert(attempt.clone(), elapsed));
     }
 
+    pub(crate) fn deliver(&self, attempts: &[Arc<Attempt>]) {
+        for attempt in attempts {
+            self.active().insert(attempt.clone(), self.clock.elapsed());
+            self.for_listeners.send(attempt.clone());
+        }
+        self.host_requests.send(HostRequest::Deliver);
+    }
+
+    pub fn take_deliveries(&self) -> Vec<Arc<Attempt>> {
+        self.for_listeners.take().into_iter().filter(|attempt| self.start(attempt)).collect()
+    }
+
+    pub(crate) fn ping_all(&self, pings: &mut Vec<Ping>) {
+        if !pings.is_empty() {
+            pings.drain(..).for_each(|ping| self.pings.send(ping));
+            self.host_requests.send(HostRequest::Ping);
+        }
+    }
+
     fn queue_for_threads(&self, attempts: Vec<Arc<Attempt>>) {
         if self.pool.push(attempts) {
             self.host_requests.send(HostRequest::StartThread);
@@ -198,7 +227,7 @@ impl Dispatcher {
 
     /// Called when the threads' queue has stopped moving.
     pub(crate) fn relieve_threads(&self) {
-        if self.on_threads.load(SeqCst) > self.threads {
+        if self.on_threads.load(SeqCst) > self.pool.limit() {
             self.hand_back(self.pool.take_back());
         } else {
             // There are threads to spare, so it waits for the GIL, or the system refused a thread.
@@ -266,7 +295,7 @@ impl Dispatcher {
     pub fn finish(&self, attempt: &Arc<Attempt>, ending: Ending) {
         if let Some(report) = attempt.report(ending, &self.clock) {
             let taken = if attempt.is_task.load(SeqCst) { &self.on_loop } else { &self.on_threads };
-            taken.fetch_sub(1, SeqCst);
+            taken.fetch_sub((attempt.executor != Executor::Listener).into(), SeqCst);
             attempt.on_thread.store(false, Relaxed);
             self.events.send(Event::Finished(attempt.clone(), report));
         }

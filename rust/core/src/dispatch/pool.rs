@@ -24,6 +24,8 @@ struct State {
     /// Threads that are starting or have been woken, and have not yet reached the queue.
     searching: usize,
     wake_ups: usize,
+    /// How many threads there were when the system refused another, until it grants one.
+    refused_at: Option<usize>,
     closed: bool,
 }
 
@@ -93,6 +95,20 @@ impl Pool {
     pub fn forget_thread(&self) {
         let mut state = lock(&self.state);
         (state.threads, state.searching) = (state.threads - 1, state.searching - 1);
+        state.refused_at = Some(state.threads);
+    }
+
+    pub fn note_new_thread(&self) {
+        lock(&self.state).refused_at = None;
+    }
+
+    /// How many threads it can count on. Runs beyond that stay pending, where others see them.
+    pub(super) fn limit(&self) -> usize {
+        lock(&self.state).refused_at.unwrap_or(self.most_threads)
+    }
+
+    pub(crate) fn lacks_threads(&self) -> bool {
+        self.limit() < self.most_threads
     }
 
     pub(super) fn take_back(&self) -> VecDeque<Arc<Attempt>> {

@@ -60,7 +60,7 @@ impl ClockWatch {
         jump.max(self.lateness()) > threshold
     }
 
-    /// A figure that falls only when the schedules' clock is set back.
+    /// How far the schedules' clock is ahead of the steady one. It falls only if that is set back.
     fn read_schedule_offset(&self) -> Span {
         self.clock.now() - if self.clock.is_manual() { Time(0) } else { self.clock.steady() }
     }

@@ -1,17 +1,19 @@
 //! What this process can run, and how that gets into the store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::definition::Declaration;
+use crate::definition::{Declaration, TIME_EVENTS};
 use crate::error::Result;
 use crate::policy::define::{self, Occasion};
-use crate::repository::define::Found;
+use crate::policy::members::Move;
+use crate::repository::define::{Found, ONCE_ADDED};
 use crate::repository::find::Find;
-use crate::repository::routes::{Move, Routes};
+use crate::repository::routes::Routes;
 use crate::repository::{Batch, CHUNK};
+use crate::schedule::Schedule;
 use crate::store::Lock;
 use crate::time::Time;
 use crate::worker::{Executor, WorkerId};
@@ -43,28 +45,36 @@ impl Declarations {
     /// one that only rejoins must not undo a later deploy, so it does not `overwrite`.
     pub fn publish(&self, batch: &mut Batch<'_>, worker: WorkerId, overwrite: bool) -> Result<()> {
         let mut routes = Routes::lock(batch.txn)?;
+        let is_newcomer = !routes.all().any(|route| routes.is_declared_by(route, worker));
         for (handler, executor) in &self.handlers {
             routes.serve_handler(worker, handler, *executor);
         }
+        self.stand_by_for_added(batch, &mut routes, worker)?;
+        let mut shared = BTreeSet::new();
+        let renames = self.declared.iter().any(|(it, _)| it.renamed_from.is_some());
+        let own =
+            HashSet::from_iter(self.declared.iter().filter(|_| renames).map(|it| &*it.0.name));
         for chunk in self.declared.chunks(CHUNK) {
             let declarations = Vec::from_iter(chunk.iter().map(|(declaration, _)| declaration));
-            let found =
-                batch.find_or_create(&declarations, |it| routes.is_declared_by(it, worker))?;
+            let is_own =
+                |name: &str, route| own.contains(name) || routes.is_declared_by(route, worker);
+            let found = batch.find_or_create(&declarations, is_own)?;
             for (found, (declaration, executor)) in found.into_iter().zip(chunk) {
+                let executor = *executor;
                 let (position, how) = match found {
                     Found::Unreadable => continue,
-                    Found::Created(at) => {
-                        (at, Move::Declare { executor: *executor, replaces: false })
-                    }
+                    Found::Created(at) => (at, Move::Declare { executor, replaces: false }),
                     Found::Stored(at) => {
-                        let schedule = &batch.entries[at].schedule;
+                        let (schedule, route) =
+                            (&batch.entries[at].schedule, batch.entries[at].route);
+                        shared.extend(tells_programs_apart(schedule).then_some(route));
                         if overwrite || schedule.state.removed {
-                            (at, declare(batch, at, declaration, *executor, Occasion::New)?)
+                            (at, declare(batch, at, declaration, executor, Occasion::New)?)
                         } else if schedule.definition.is_added() {
                             continue;
                         } else {
-                            let stands_by = schedule.name != declaration.name;
-                            (at, Move::Rejoin { executor: *executor, stands_by })
+                            let is_standby = schedule.name != declaration.name;
+                            (at, Move::Join { executor, is_standby })
                         }
                     }
                 };
@@ -73,7 +83,39 @@ impl Declarations {
             }
             batch.save()?;
         }
+        let has_only_handlers =
+            self.declared.is_empty() && self.handlers.values().any(|it| *it != Executor::Listener);
+        if overwrite && shared.is_empty() && is_newcomer && !has_only_handlers {
+            routes.supersede_stopped();
+        } else if overwrite {
+            routes.supersede(worker, &shared);
+        }
         routes.save(batch.txn)
+    }
+
+    /// Where a declaration has taken the place of an added schedule whose handler is here, this
+    /// worker gets in line to bring that schedule back.
+    fn stand_by_for_added(
+        &self,
+        batch: &mut Batch<'_>,
+        routes: &mut Routes,
+        worker: WorkerId,
+    ) -> Result<()> {
+        if self.handlers.is_empty() {
+            return Ok(());
+        }
+        for at in batch.load(Find::FormerNames(&[ONCE_ADDED]), Lock::Wait)? {
+            let added = batch.displaced(at).map(|it| it.definition);
+            let handler = added.as_ref().and_then(|it| it.options.handler.as_deref());
+            let entry = &mut batch.entries[at];
+            if let Some(executor) = handler.and_then(|handler| self.handlers.get(handler))
+                && !routes.is_declared_by(entry.route, worker)
+            {
+                let how = Move::Join { executor: *executor, is_standby: true };
+                entry.route = routes.reroute(entry.route, worker, how, batch.cx.now);
+            }
+        }
+        batch.save().map(drop)
     }
 
     /// Stores this worker's definitions again wherever a later worker had set them and has left.
@@ -88,10 +130,12 @@ impl Declarations {
             self.declared.iter().filter_map(|it| Some((it.0.renamed_from.as_deref()?, it)));
         let by_name: HashMap<_, _> =
             old_names.chain(self.declared.iter().map(|it| (&*it.0.name, it))).collect();
+        let mut shared = BTreeSet::new();
         for route in routes.take_inherited(worker) {
             for ids in Find::OnRoute(route).ids(batch.txn)?.chunks(CHUNK) {
                 for at in batch.load(Find::Ids(ids), Lock::Wait)? {
                     let schedule = &batch.entries[at].schedule;
+                    shared.extend(tells_programs_apart(schedule).then_some(route));
                     let names = [Some(&*schedule.name), schedule.state.former_name()];
                     let own =
                         names.into_iter().flatten().find_map(|name| by_name.get(name).copied());
@@ -111,8 +155,14 @@ impl Declarations {
             }
             routes.vacate(route);
         }
+        routes.supersede(worker, &shared);
         routes.save(batch.txn)
     }
+}
+
+/// Any two programs may listen to the same time event.
+fn tells_programs_apart(schedule: &Schedule) -> bool {
+    !TIME_EVENTS.contains(&&*schedule.name) && !schedule.state.removed
 }
 
 /// Gives a stored schedule this worker's definition.

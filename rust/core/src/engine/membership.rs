@@ -17,7 +17,7 @@ use crate::run::Run;
 use crate::store::{Access, Lock, WorkerLock};
 use crate::text::quoted;
 use crate::time::Time;
-use crate::worker::{Worker, WorkerId, WorkerInfo};
+use crate::worker::{Executor, Worker, WorkerId, WorkerInfo};
 
 pub struct Membership {
     remote: Remote,
@@ -87,6 +87,7 @@ impl Membership {
         }
         let (asked, is_first) = (self.steady(), self.joined_at.is_none());
         let now = session.aligned(Access::Write, |batch| {
+            batch.cx.has_timer = self.info.timer;
             declarations.publish(batch, self.remote.worker, is_first)?;
             workers::register(batch.txn, self.remote.worker, &self.info, self.settings.lease)
                 .map(|()| batch.cx.now)
@@ -183,7 +184,7 @@ impl Membership {
                 let lease = Lease { until, ..observer.lease_of(suspect) };
                 let now = workers::store_time(batch.txn)?;
                 if lease.may_be_taken(now, uptime) {
-                    routes.withdraw(suspect.id, lease.last_seen(now, batch.cx.now));
+                    routes.withdraw(suspect.id, lease.last_seen(now, batch.cx.now), true, |_| true);
                     workers::evict(batch.txn, suspect.id)?;
                     gone.push(suspect);
                 }
@@ -201,7 +202,9 @@ impl Membership {
     /// Stops serving schedules, but keeps the lease for the handlers that are still at work.
     pub fn withdraw(&mut self, session: &mut Session) -> Result<()> {
         if !self.has_withdrawn {
-            session.with(Access::Write, |batch| self.give_up_routes(batch))?;
+            session.with(Access::Write, |batch| {
+                self.give_up_routes(batch, |executor| executor != Executor::Listener)
+            })?;
             self.has_withdrawn = true;
         }
         Ok(())
@@ -209,14 +212,14 @@ impl Membership {
 
     pub fn leave(&self, session: &mut Session) -> Result<()> {
         session.with(Access::Write, |batch| {
-            self.give_up_routes(batch)?;
+            self.give_up_routes(batch, |_| true)?;
             workers::evict(batch.txn, self.remote.worker)
         })
     }
 
-    fn give_up_routes(&self, batch: &mut Batch<'_>) -> Result<()> {
+    fn give_up_routes(&self, batch: &mut Batch<'_>, ends: fn(Executor) -> bool) -> Result<()> {
         let mut routes = Routes::lock(batch.txn)?;
-        routes.withdraw(self.remote.worker, batch.cx.now);
+        routes.withdraw(self.remote.worker, batch.cx.now, false, ends);
         routes.save(batch.txn)
     }
 }

@@ -3,11 +3,13 @@
 //! An [`Engine`] never sleeps: [`Engine::turn`] does what is due and says how long to wait. A
 //! [`Handle`] runs it on a thread, and the test clock and the simulation turn it themselves.
 
+mod checks;
 mod clock_watch;
 mod damage;
 mod declarations;
-mod expiry;
+mod deliveries;
 mod handle;
+mod heartbeat;
 mod membership;
 mod outage;
 mod prefetch;
@@ -20,11 +22,12 @@ mod test_clock;
 
 use std::sync::Arc;
 
+use self::checks::Checks;
 use self::clock_watch::ClockWatch;
 use self::damage::DamageWatch;
 pub use self::declarations::Declarations;
-use self::expiry::Expiry;
 pub use self::handle::Handle;
+use self::heartbeat::Heartbeat;
 use self::membership::Membership;
 use self::outage::Outage;
 pub use self::remote::Remote;
@@ -64,7 +67,8 @@ pub struct Engine {
     membership: Membership,
     scheduler: Scheduler,
     clock_watch: ClockWatch,
-    expiry: Expiry,
+    checks: Checks,
+    heartbeat: Heartbeat,
     damage_watch: DamageWatch,
     outage: Outage,
     phase: Phase,
@@ -101,7 +105,8 @@ impl Engine {
                 &session,
             ),
             clock_watch: ClockWatch::new(session.clock.clone()),
-            expiry: Expiry::new(session.clock.clone()),
+            checks: Checks::new(session.clock.clone()),
+            heartbeat: Heartbeat::new(settings.ping.is_some()),
             damage_watch: DamageWatch::new(remote.clone()),
             outage: Outage::new(dispatcher.clone(), settings.lease),
             session,
@@ -149,18 +154,22 @@ impl Engine {
         if self.outage.allows_a_try() {
             let polls = self.begin_poll();
             let result = self.use_store(polls);
-            // After a failure too, since a full disk may only need the log to be folded.
+            // A checkpoint may free disk space, so this comes after a failure too.
             if let Some(warning) =
                 self.session.store.tidy(polls && self.scheduler.has_time_to_spare())
             {
                 self.dispatcher.log(Level::Warning, warning);
             }
             self.dispatcher.log_all(&mut self.session.logs);
+            self.dispatcher.ping_all(&mut self.session.pings);
             self.note_result(result)?;
         }
+        if self.phase == Phase::Running {
+            self.heartbeat.beat(&self.dispatcher);
+        }
         self.scheduler.hand_back_stranded();
-        // A process that stops after one `run_due` has no other time for expiry.
-        if self.settings.drive != Drive::Requests || !self.expiry.is_due(self.next_expiry()) {
+        // A process that stops after one `run_due` has no other time for checks.
+        if self.settings.drive != Drive::Requests || !self.checks.is_due(self.next_check()) {
             self.scheduler.answer_run_due(self.phase == Phase::Running);
         }
 
@@ -214,7 +223,7 @@ impl Engine {
             self.scheduler.refresh();
             self.look()?;
         }
-        if self.scheduler.work(&mut self.session)?.was_evicted {
+        if self.scheduler.work(&mut self.session)? {
             self.note_eviction();
         }
         if self.phase == Phase::Running {
@@ -225,8 +234,8 @@ impl Engine {
     }
 
     fn tidy(&mut self) -> Result<()> {
-        if self.expiry.is_due(self.scheduler.next_work.expiry) {
-            self.expiry.pass(&mut self.session)?;
+        if self.checks.is_due(self.scheduler.next_work.check_at) {
+            self.checks.pass(&mut self.session)?;
             self.scheduler.is_stale = true;
         }
         if self.damage_watch.report(&mut self.session)? {
@@ -313,8 +322,8 @@ impl Engine {
         Ok(())
     }
 
-    fn next_expiry(&self) -> Option<Time> {
-        self.scheduler.next_work.expiry.filter(|_| self.phase == Phase::Running)
+    fn next_check(&self) -> Option<Time> {
+        self.scheduler.next_work.check_at.filter(|_| self.phase == Phase::Running)
     }
 
     /// The earliest time, by the schedules' clock, at which there is something to do.
@@ -324,10 +333,11 @@ impl Engine {
             None if self.clock_watch.needs_review() => Some(Time::MIN),
             None => {
                 let step = self.scheduler.next_event().map(|at| at - self.scheduler.lead());
-                step.into_iter().chain(self.expiry.next_pass(self.next_expiry())).min()
+                step.into_iter().chain(self.checks.next_pass(self.next_check())).min()
             }
         };
-        work.into_iter().chain(self.dispatcher.next_timeout()).min()
+        let heartbeat = self.heartbeat.next().filter(|_| self.phase == Phase::Running);
+        [work, heartbeat, self.dispatcher.next_timeout()].into_iter().flatten().min()
     }
 
     fn sleep(&self) -> Span {

@@ -9,6 +9,7 @@ use super::run_due::RunDueRequest;
 use crate::control::Control;
 use crate::dispatch::Dispatcher;
 use crate::error::Result;
+use crate::event::Channel;
 use crate::lock;
 use crate::repository::routes::Routes;
 use crate::repository::unreadable::Unreadable;
@@ -109,7 +110,7 @@ impl Remote {
             // An evicted worker must not keep routes. It publishes them when it registers again.
             if workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none() {
                 let mut routes = Routes::lock(batch.txn)?;
-                routes.withdraw(self.worker, batch.cx.now);
+                routes.withdraw(self.worker, batch.cx.now, true, |_| true);
                 routes.save(batch.txn)?;
             }
             Ok(())
@@ -124,6 +125,18 @@ impl Remote {
         let mut declarations = lock(&self.declarations);
         control.write(|batch| declarations::retract(batch, self.worker, name))?;
         declarations.forget(name);
+        self.look();
+        Ok(())
+    }
+
+    pub fn stop_listening(&self, control: &Control, channel: Channel) -> Result<()> {
+        let (mut declarations, handler) = (lock(&self.declarations), channel.handler());
+        control.write(|batch| {
+            let mut routes = Routes::lock(batch.txn)?;
+            routes.leave_handler(self.worker, &handler);
+            routes.save(batch.txn)
+        })?;
+        declarations.handlers.remove(&handler);
         self.look();
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::deliveries::Deliveries;
 use super::prefetch::Prefetch;
 use super::run_due::RunDueRequest;
 use super::step::{Done, Step, Unsaved};
@@ -42,6 +43,7 @@ pub struct Scheduler {
     /// Whether `next_work` may be out of date.
     pub is_stale: bool,
     prefetch: Prefetch,
+    deliveries: Deliveries,
     unsaved: Unsaved,
     /// Attempts with new output, and when to save it by the steady clock.
     writing: BTreeMap<(Time, ClaimId), Arc<Attempt>>,
@@ -50,11 +52,6 @@ pub struct Scheduler {
     run_due: Vec<RunDueRequest>,
     /// Groups without a limit that have been logged.
     unlimited_groups: BTreeSet<String>,
-}
-
-#[derive(Default)]
-pub struct Worked {
-    pub was_evicted: bool,
 }
 
 impl Scheduler {
@@ -75,6 +72,7 @@ impl Scheduler {
             next_work: NextWork::default(),
             is_stale: true,
             prefetch: Prefetch::default(),
+            deliveries: Deliveries::default(),
             unsaved: Unsaved::default(),
             writing: BTreeMap::new(),
             disowned: HashMap::default(),
@@ -135,6 +133,7 @@ impl Scheduler {
             match event {
                 Event::Finished(attempt, report) => {
                     active.remove(attempt.claim_id());
+                    self.deliveries.end(&attempt);
                     self.disowned.remove(&attempt.claim_id());
                     self.prefetch.note_report(attempt.claim_id(), &report);
                     self.unsaved.reports.push((attempt, report));
@@ -157,11 +156,12 @@ impl Scheduler {
         }
     }
 
-    /// Whether no attempt is going on, and every result is saved.
+    /// Whether no attempt is going on, every result is saved, and no delivery is due.
     pub fn is_idle(&self) -> bool {
         self.dispatcher.active().is_empty()
             && self.unsaved.is_empty()
             && !self.dispatcher.has_events()
+            && self.next_delivery().is_none_or(|at| at > self.dispatcher.clock.now())
     }
 
     pub fn has_time_to_spare(&self) -> bool {
@@ -189,8 +189,25 @@ impl Scheduler {
         })
     }
 
+    /// Deliveries go on during a drain, so that the failure of a last run is still told.
+    fn may_deliver(&self) -> bool {
+        let is_draining =
+            || self.dispatcher.active().drain_ends > Some(self.dispatcher.clock.steady());
+        !self.next_work.deliveries.is_empty() && (self.firing.is_some() || is_draining())
+    }
+
+    fn next_delivery(&self) -> Option<Time> {
+        self.may_deliver().then_some(())?;
+        let locked_up_to = self.prefetch.locked_up_to(self.dispatcher.clock.steady());
+        self.deliveries.next(&self.next_work).filter(|at| Some(*at) > locked_up_to).min()
+    }
+
     /// The earliest time at which a step could fire or start something.
     fn next_start(&self) -> Option<Time> {
+        self.next_job().into_iter().chain(self.next_delivery()).min()
+    }
+
+    fn next_job(&self) -> Option<Time> {
         let (horizon, capacity) = (self.horizon()?, self.capacity());
         let (clock, steady) = (&self.dispatcher.clock, self.dispatcher.clock.steady());
         let hold_off = self.prefetch.hold_off(steady);
@@ -231,14 +248,15 @@ impl Scheduler {
         if is_idle && !self.dispatcher.clock.is_manual() { self.idle_lead } else { Span::ZERO }
     }
 
-    /// Takes one step, if there is anything to save or to start.
-    pub fn work(&mut self, session: &mut Session) -> Result<Worked> {
+    /// Takes one step, if there is anything to save or to start. Returns whether this worker turned
+    /// out to have been evicted.
+    pub fn work(&mut self, session: &mut Session) -> Result<bool> {
         let now = self.dispatcher.clock.now();
         let (lead, next) = (self.lead(), self.next_start());
         let ahead = next.filter(|at| now < *at && *at <= now + lead);
         let by = ahead.unwrap_or(now);
         if self.unsaved.is_empty() && next.is_none_or(|at| at > by) {
-            return Ok(Worked::default());
+            return Ok(false);
         }
         let mut step = Step {
             worker: self.worker,
@@ -249,6 +267,7 @@ impl Scheduler {
             unsaved: &self.unsaved,
             firing: self.firing.zip(self.horizon()),
             capacity: self.capacity(),
+            deliveries: self.may_deliver().then_some(&self.deliveries),
             returns_runs: !self.run_due.is_empty(),
             done: Done::default(),
         };
@@ -263,17 +282,22 @@ impl Scheduler {
         let done = step.done;
         if let Err(Error::Unavailable(_)) = result {
             // The commit may have landed. Fencing makes it safe to report everything again.
-            done.claimed.iter().for_each(|it| self.dispatcher.withdraw(it));
+            done.claimed.iter().chain(&done.deliveries).for_each(|it| self.dispatcher.withdraw(it));
             self.unsaved.maybe_saved = self.unsaved.maybe_saved.max(done.accepted.len());
         }
         result?;
-        let worked = Worked { was_evicted: done.was_evicted };
+        let was_evicted = done.was_evicted;
         self.follow_up(done, by);
-        Ok(worked)
+        Ok(was_evicted)
     }
 
     fn follow_up(&mut self, done: Done, began: Time) {
-        let did_nothing = done.fired == 0 && done.claimed.is_empty() && self.unsaved.is_empty();
+        let did_nothing =
+            done.fired + done.claimed.len() + done.deliveries.len() == 0 && self.unsaved.is_empty();
+        if !done.deliveries.is_empty() {
+            self.deliveries.begin(&done.deliveries);
+            self.dispatcher.deliver(&done.deliveries);
+        }
         if !done.claimed.is_empty() {
             self.dispatcher.dispatch(&done.claimed);
             self.prefetch.note_dispatch(&done.claimed, self.dispatcher.clock.steady());
@@ -313,6 +337,8 @@ impl Scheduler {
         let dispatcher = &self.dispatcher;
         if self.prefetch.is_stranded(dispatcher.pool.head(), dispatcher.clock.steady()) {
             dispatcher.relieve_threads();
+        } else if !self.next_work.queues.is_empty() && dispatcher.pool.lacks_threads() {
+            dispatcher.keep_a_thread_ready();
         }
     }
 

@@ -1,6 +1,7 @@
 //! An app's settings, and their limits.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::definition::{Given, Retention, Value, check_name};
 use crate::error::{Checked, Error, Result};
@@ -15,6 +16,8 @@ pub struct Settings {
     pub history: Option<Retention>,
     pub limits: BTreeMap<String, u32>,
     pub drive: Drive,
+    /// The URL to ping while all is well.
+    pub ping: Option<Arc<str>>,
 }
 
 /// What starts work. A request is a `run_due` or a nudge.
@@ -35,6 +38,7 @@ impl Settings {
                 tasks: given.require("tasks", |value| value.whole(1, 1_000_000))? as usize,
                 history: given.read("history", Retention::read)?,
                 limits: given.read("limits", limits)?.unwrap_or_default(),
+                ping: given.read("ping", Value::secret_url)?,
                 drive: if has_timer { Drive::Timer } else { Drive::RequestsAndTriggers },
             })
         };

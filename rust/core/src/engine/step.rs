@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Settings;
+use super::deliveries::Deliveries;
 use crate::counters::Measure;
 use crate::dispatch::attempt::Attempt;
 use crate::error::Result;
@@ -13,7 +14,7 @@ use crate::policy::abort::Reason;
 use crate::policy::capacity::{Capacity, executor_for, free_in_group, is_at_most_once};
 use crate::policy::fire::{FireContext, fire};
 use crate::policy::settle::{self, Outcome, Report};
-use crate::policy::{claim, plan, retention};
+use crate::policy::{alerts, claim, plan, retention};
 use crate::repository::find::Find;
 use crate::repository::next_work::NextWork;
 use crate::repository::{Batch, attempts, totals, workers};
@@ -26,7 +27,7 @@ use crate::worker::{Executor, WorkerId};
 /// The most schedules that one step fires, which bounds how long results wait for the next.
 const BATCH: usize = 512;
 /// A step fires only as many ticks as it can start, unless they have waited this long.
-const PATIENCE: Span = Span::millis(20);
+const LONGEST_FIRE_DELAY: Span = Span::millis(20);
 
 /// What handlers have done that the store does not know yet.
 #[derive(Default)]
@@ -55,6 +56,8 @@ pub struct Step<'a> {
     /// If it may take new work: how to fire, and by when the work must be due.
     pub firing: Option<(FireContext, Time)>,
     pub capacity: Capacity,
+    /// Set if it may claim deliveries.
+    pub deliveries: Option<&'a Deliveries>,
     pub returns_runs: bool,
     pub done: Done,
 }
@@ -67,6 +70,7 @@ pub struct Done {
     /// The runs of the accepted reports as they now stand, if the step `returns_runs`.
     pub settled: Vec<Run>,
     pub claimed: Vec<Arc<Attempt>>,
+    pub deliveries: Vec<Arc<Attempt>>,
     pub fired: usize,
     pub was_evicted: bool,
     pub moved_keys: bool,
@@ -78,7 +82,7 @@ struct Ready {
     at: Time,
     position: usize,
     executor: Executor,
-    /// The horizon for its ticks that have not been tried yet.
+    /// Its ticks that have never started may be claimed if they are due by this time.
     ticks_by: Time,
 }
 
@@ -94,6 +98,10 @@ impl Step<'_> {
             let ready = self.fire(batch, context, horizon, settled);
             batch.number_runs()?;
             self.claim(batch, ready, horizon, &mut groups)?;
+        }
+        if let Some(deliveries) = self.deliveries.filter(|_| !self.done.was_evicted) {
+            let claimant = (self.worker, self.place);
+            deliveries.claim(batch, self.next_work, claimant, &mut self.done.deliveries)?;
         }
         self.done.moved_keys = batch.save()?;
         Ok(())
@@ -161,7 +169,7 @@ impl Step<'_> {
             let Some(due) = served.due.filter(|due| *due <= by && left > 0) else { break };
             // Without a thread they are fired all the same, and wait as pending runs.
             let limit = match capacity.of(served.executor) {
-                can_start if can_start > 0 && by - due < PATIENCE => can_start,
+                can_start if can_start > 0 && by - due < LONGEST_FIRE_DELAY => can_start,
                 can_start => can_start.max(BATCH / 2),
             };
             let find = Find::Due { route: served.route, by, limit: limit.min(left) };
@@ -192,7 +200,7 @@ impl Step<'_> {
                 fire(schedule, context, cx);
                 self.done.fired += 1;
             }
-            // Without a timer, a tick that was just fired, or that waited for a run here, still runs.
+            // `run_due` also starts the ticks that this step fired or unblocked, even past its cutoff.
             let ticks_by = if position < settled || due.is_some() { cx.now } else { horizon };
             ready.extend(claim::ready_at(schedule).filter(|at| *at <= ticks_by).map(|at| Ready {
                 at: due.map_or(at, |due| due.min(at)),
@@ -235,6 +243,7 @@ impl Step<'_> {
                 }
                 let is_queued = self.capacity.would_queue(executor);
                 claim::claim(schedule, run, self.worker, self.place, is_queued, cx.now);
+                alerts::note_start(schedule, run, cx);
                 self.done.claimed.push(Arc::new(Attempt::new(schedule, run, executor, at)));
                 *slots -= 1;
                 self.capacity.take(executor, 1);

@@ -10,6 +10,7 @@ use crate::dispatch::HostRequest;
 use crate::dispatch::attempt::Attempt;
 use crate::lock;
 use crate::time::{Span, Time};
+use crate::worker::Executor;
 
 pub struct TestClock {
     pub manual: Arc<ManualTime>,
@@ -110,7 +111,7 @@ fn waits_until(attempt: &Attempt, steady: Time) -> Option<Time> {
     let (options, is_aborted) = (&attempt.definition.options, attempt.reason().is_some());
     // A handler that blocks elsewhere would stop the clock, and so never reach its timeout.
     let patience = Span::SECOND * if options.isolation == Isolation::Process { 6 } else { 2 };
-    let is_blocked =
-        (is_aborted || options.timeout.is_some()) && steady - attempt.active_at() > patience;
+    let may_block = options.timeout.is_some() || attempt.executor == Executor::Listener;
+    let is_blocked = (is_aborted || may_block) && steady - attempt.active_at() > patience;
     attempt.parked_until().filter(|_| !is_aborted).or(is_blocked.then_some(Time::MAX))
 }

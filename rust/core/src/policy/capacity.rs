@@ -15,7 +15,7 @@ pub struct Capacity {
     pub is_loop_behind: bool,
     /// By `Executor`, whether any claimed run has yet to start.
     pub has_unstarted: [bool; 2],
-    /// How many recoveries a run that has only just been started again had used.
+    /// The crashes of a run that was started again a moment ago, or zero.
     pub crashes_of_newest: u32,
 }
 
@@ -24,6 +24,7 @@ impl Capacity {
         match executor {
             Executor::Thread => self.threads,
             Executor::Loop => self.on_loop,
+            Executor::Listener => 0,
         }
     }
 
@@ -31,14 +32,14 @@ impl Capacity {
     pub fn would_queue(self, executor: Executor) -> bool {
         match executor {
             Executor::Thread => self.free_threads == 0,
-            Executor::Loop => self.is_loop_behind,
+            Executor::Loop | Executor::Listener => self.is_loop_behind,
         }
     }
 
     /// Whether to claim this run now. If its process dies, nobody can tell whether it had started.
     /// So a run that cannot be repeated, or has been lost before, does not wait in a queue. One
     /// that has used a recovery also starts alone, so that a neighbour's crash does not use the
-    /// rest. From the second on, it gives the one before it time to crash too.
+    /// rest. After two crashes, such runs start with a pause between them.
     pub fn admits(self, executor: Executor, options: &Options, run: &Run) -> bool {
         let may_queue = !is_at_most_once(options) && !run.was_lost;
         let is_alone = !self.has_unstarted[executor as usize]
@@ -51,7 +52,7 @@ impl Capacity {
     pub fn take(&mut self, executor: Executor, count: usize) {
         let counters = match executor {
             Executor::Thread => &mut [&mut self.threads, &mut self.free_threads][..],
-            Executor::Loop => &mut [&mut self.on_loop][..],
+            Executor::Loop | Executor::Listener => &mut [&mut self.on_loop][..],
         };
         counters.iter_mut().for_each(|counter| **counter = counter.saturating_sub(count));
         self.has_unstarted[executor as usize] |= count > 0;

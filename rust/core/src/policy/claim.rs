@@ -38,7 +38,7 @@ impl Holds {
     fn apply_to(self, run: &Run) -> bool {
         self.is_full
             || match run.cause {
-                Cause::Manual | Cause::Enqueued => false,
+                Cause::Manual | Cause::Enqueued | Cause::Delivery => false,
                 Cause::Timer => self.is_paused,
                 Cause::Catchup => self.is_paused || self.is_catching_up,
                 Cause::Backfill => self.is_paused || (self.has_many_retries && run.is_fresh()),

@@ -5,7 +5,10 @@ use crate::definition::Declaration;
 use crate::error::{Error, Result};
 use crate::schedule::{Added, Owner, Schedule, State};
 use crate::text::quoted;
-use crate::time::Time;
+use crate::time::{Span, Time};
+
+/// How long a name that code has stopped declaring can still be taken back by that code.
+pub const ROLLBACK_WITHIN: Span = Span(Span::DAY.0 * 90);
 
 /// Why a definition is being stored.
 #[derive(Debug, Clone, Copy, PartialEq)]

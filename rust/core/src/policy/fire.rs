@@ -1,6 +1,6 @@
 //! A due schedule: which of its ticks run, which are missed, and what comes next.
 
-use super::{Context, Level, overlap, plan};
+use super::{Context, Level, alerts, deadline, overlap, plan};
 use crate::definition::Catchup;
 use crate::run::{Cause, RunState};
 use crate::schedule::{Plan, Schedule, Used};
@@ -51,6 +51,11 @@ pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
         Catchup::All => overdue.count.min(CATCHUP_CAP as u64) as usize,
     };
 
+    let mut older = Vec::new();
+    if runs > 1 {
+        older = definition.timing.newest(overdue.base, newest.tick, runs);
+        older.pop();
+    }
     let missed = overdue.count - runs as u64;
     if missed > 0 {
         let rule = match catchup {
@@ -63,16 +68,18 @@ pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
         let why = format!("found {} late; {rule}", (cx.now - first.due()).rough());
         cx.log(Level::Warning, schedule, format_args!("missed {}: {why}", counted(missed, "tick")));
         cx.pass_over(schedule, RunState::Missed, first.tick, missed, &why);
+        let first_to_run = older.first().copied().or((runs > 0).then_some(newest.tick));
+        alerts::end_missed(schedule, first_to_run, newest.tick);
+        if runs == 0 {
+            let (late_at, row) = (deadline::of_tick(schedule, first.tick), schedule.runs.len() - 1);
+            schedule.runs[row].late_at = late_at;
+        }
     }
 
     let ordinary = was_running && in_time && (overdue.count == 1 || catchup == Catchup::Skip);
     let cause = if ordinary { Cause::Timer } else { Cause::Catchup };
-    if runs > 1 {
-        let mut older = definition.timing.newest(overdue.base, newest.tick, runs);
-        older.pop();
-        for tick in older {
-            overlap::admit(schedule, tick, tick.min(newest.due()), cause, cx);
-        }
+    for tick in older {
+        overlap::admit(schedule, tick, tick.min(newest.due()), cause, cx);
     }
     if runs > 0 {
         overlap::admit(schedule, newest.tick, newest.due(), cause, cx);

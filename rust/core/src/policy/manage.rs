@@ -152,7 +152,7 @@ pub fn cancel(schedule: &mut Schedule, position: usize, cx: &mut Context) -> Opt
         schedule.state.stuck += u32::from(!was_stuck);
         return Some(claim.worker);
     }
-    cx.finish(run, RunState::Cancelled, cx.now, Some(CANCELLED_ON_REQUEST.into()));
+    cx.finish(schedule, position, RunState::Cancelled, cx.now, Some(CANCELLED_ON_REQUEST.into()));
     plan::after_settling(schedule, cx.now, cx);
     None
 }

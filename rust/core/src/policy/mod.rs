@@ -1,14 +1,18 @@
 //! The scheduling rules. Each is a function of state and `now`; none reads a clock or a store.
 
 pub mod abort;
+pub mod alerts;
 pub mod capacity;
 pub mod claim;
+pub mod deadline;
 pub mod define;
+pub mod delivery;
 pub mod fire;
 #[cfg(test)]
 mod fixture;
 pub mod lease;
 pub mod manage;
+pub mod members;
 pub mod overlap;
 pub mod plan;
 pub mod prune;
@@ -16,6 +20,7 @@ pub mod retention;
 mod retime;
 pub mod settle;
 pub mod storage;
+pub mod trouble;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -23,6 +28,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::counters::Counters;
+use crate::event::{Channel, Event, Ping};
 use crate::run::{AttemptRecord, Cause, Run, RunId, RunState};
 use crate::schedule::{Owner, Schedule};
 use crate::text::quoted;
@@ -51,25 +57,46 @@ pub struct Log {
 /// What a batch of decisions draws on, and what it produces besides the changed schedules.
 pub struct Context {
     pub now: Time,
+    /// False in a process that runs ticks only when it is asked to.
+    pub has_timer: bool,
     pub rng: Rng,
     /// How many provisional ids have been given out.
     pub new_runs: usize,
     /// Attempts that have ended, and that their runs do not describe.
     pub attempts: Vec<AttemptRecord>,
+    /// For listeners.
+    pub events: Vec<Event>,
+    /// For messages.
+    pub notices: Vec<Event>,
+    pub pings: Vec<Ping>,
     pub logs: Vec<Log>,
     pub counters: Counters,
 }
 
 /// How messages name a schedule or a one-off.
 pub fn subject(owner: Owner, name: &str) -> String {
+    if let Some(channel) = Channel::of_handler(name) {
+        return format!("a delivery of {}", quoted(channel.name()));
+    }
     let kind = if matches!(owner, Owner::OneOff(_)) { "handler" } else { "schedule" };
     format!("{kind} {}", quoted(name))
 }
 
 impl Context {
     pub fn new(now: Time, rng: Rng) -> Context {
-        let (attempts, logs, counters) = Default::default();
-        Context { now, rng, new_runs: 0, attempts, logs, counters }
+        let (attempts, events, notices, pings, logs, counters) = Default::default();
+        Context {
+            now,
+            has_timer: true,
+            rng,
+            new_runs: 0,
+            attempts,
+            events,
+            notices,
+            pings,
+            logs,
+            counters,
+        }
     }
 
     fn log(&mut self, level: Level, schedule: &Schedule, message: impl Display) {
@@ -92,9 +119,25 @@ impl Context {
         schedule.runs.last_mut().expect("it was just added")
     }
 
-    fn finish(&mut self, run: &mut Run, state: RunState, at: Time, error: Option<Arc<str>>) {
-        self.counters.count(state, run.count, at);
+    fn finish(
+        &mut self,
+        schedule: &mut Schedule,
+        position: usize,
+        state: RunState,
+        at: Time,
+        error: Option<Arc<str>>,
+    ) {
+        let run = &mut schedule.runs[position];
         (run.state, run.finished_at, run.error, run.retrying) = (state, Some(at), error, false);
+        if run.cause == Cause::Delivery {
+            run.is_orphan = true;
+            return;
+        }
+        self.counters.count(state, run.count, at);
+        if !run.is_orphan {
+            deadline::note_end(schedule, position, self);
+            alerts::note_end(schedule, position, self);
+        }
     }
 
     /// Records `count` ticks that will never run, from `first` on, in one row.
@@ -106,8 +149,7 @@ impl Context {
         count: u64,
         why: &str,
     ) {
-        let run = self.add_run(schedule, Cause::Timer, first);
-        run.count = count;
-        self.finish(run, state, self.now, Some(why.into()));
+        self.add_run(schedule, Cause::Timer, first).count = count;
+        self.finish(schedule, schedule.runs.len() - 1, state, self.now, Some(why.into()));
     }
 }

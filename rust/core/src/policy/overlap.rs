@@ -1,6 +1,6 @@
 //! Whether a new run joins the schedule's queue, given the runs already there.
 
-use super::{Context, Level};
+use super::{Context, Level, deadline};
 use crate::definition::{Catchup, Overlap};
 use crate::run::{Cause, Run, RunState};
 use crate::schedule::{Lane, Schedule, Skips};
@@ -34,14 +34,19 @@ pub(super) fn admit(
     } else if earlier_ticks >= BACKLOG_CAP {
         skip(schedule, tick, "the backlog is full, at 10,000 runs", cx);
     } else {
-        cx.add_run(schedule, cause, tick).ready_at = due;
+        let late_at = deadline::of_tick(schedule, tick);
+        let run = cx.add_run(schedule, cause, tick);
+        (run.ready_at, run.late_at) = (due, late_at);
     }
 }
 
 /// Under `overlap="skip"`, a run that only waits to retry gives way to a new one.
 pub(super) fn end_retries(schedule: &mut Schedule, cx: &mut Context) {
-    for run in schedule.runs.iter_mut().filter(|run| run.retrying && run.cause != Cause::Backfill) {
-        cx.finish(run, RunState::Failed, cx.now, run.error.clone());
+    for position in 0..schedule.runs.len() {
+        let run = &schedule.runs[position];
+        if run.retrying && run.cause != Cause::Backfill {
+            cx.finish(schedule, position, RunState::Failed, cx.now, run.error.clone());
+        }
     }
 }
 
@@ -61,10 +66,10 @@ pub(super) fn must_give_way(schedule: &Schedule, failed: &Run) -> bool {
 /// than the time between two calls of `run_due`.
 fn supersede_catchup(schedule: &mut Schedule, cx: &mut Context) {
     for position in 0..schedule.runs.len() {
-        let run = &mut schedule.runs[position];
+        let run = &schedule.runs[position];
         if run.cause == Cause::Catchup && run.is_fresh() {
             let why = "it was still waiting to catch up when a newer tick fell due";
-            cx.finish(run, RunState::Missed, cx.now, Some(why.into()));
+            cx.finish(schedule, position, RunState::Missed, cx.now, Some(why.into()));
             cx.log(Level::Warning, schedule, format_args!("missed 1 tick: {why}"));
         }
     }
@@ -91,8 +96,10 @@ fn skip(schedule: &mut Schedule, tick: Time, why: &str, cx: &mut Context) {
     schedule.runs.pop_if(|run| run.id == skips.run);
     let mut row = Run::new(skips.run, Cause::Timer, skips.first, skips.since);
     (row.key_seed, row.args) = (schedule.state.key_seed, schedule.args.clone());
-    cx.finish(&mut row, RunState::Skipped, cx.now, Some(why.into()));
-    schedule.runs.push(Run { count: skips.count, ..row });
+    let position = schedule.runs.len();
+    schedule.runs.push(row);
+    cx.finish(schedule, position, RunState::Skipped, cx.now, Some(why.into()));
+    schedule.runs[position].count = skips.count;
 }
 
 #[cfg(test)]

@@ -72,7 +72,7 @@ fn has_fired_once(state: &State, at: Time) -> bool {
 pub(super) fn confirm_timing(state: &mut State) -> bool {
     state.past.is_some()
         && state.change_past(|past| {
-            past.dropped = None;
+            past.dropped.clear();
             std::mem::take(&mut past.is_postponed)
         })
 }

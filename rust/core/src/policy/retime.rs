@@ -10,10 +10,12 @@ use crate::schedule::{Dropped, Plan, Schedule};
 use crate::time::{Span, Time};
 use crate::timing::Rule;
 
-/// A `start` this close before its own declaration was written as `now()`, and names no phase.
+/// A `start` this close before its declaration is taken for `now()`, and keeps the phase.
 const JUST_NOW: Span = Span::MINUTE;
+const PLANS_REMEMBERED: usize = 4;
 
 /// The same timing keeps its next tick. Other timing settles what is overdue, and starts from now.
+/// A change back to a timing takes up its dropped plan again, if nothing has fired in between.
 pub(super) fn change_definition(
     schedule: &mut Schedule,
     new: &Arc<Definition>,
@@ -24,7 +26,7 @@ pub(super) fn change_definition(
     let is_retimed = !old.timing.same_as(&new.timing);
     if !is_retimed && !has_new_phase(schedule, new, occasion, cx.now) {
         schedule.definition = new.clone();
-        return follow_new_options(schedule, &old, cx);
+        return follow_new_options(schedule, &old, occasion, cx);
     }
 
     settle_overdue(schedule, cx);
@@ -32,18 +34,28 @@ pub(super) fn change_definition(
     if let (Rule::Once(at), None) = (&old.timing.rule, planned) {
         plan::remember_once(&mut schedule.state, *at);
     }
-    let dropped = planned.map(|Plan { tick, .. }| Dropped {
-        spec: old.timing.spec(),
-        start: old.options.start,
-        tick,
+    let own = schedule.state.change_past(|past| {
+        let is_own = |it: &Dropped| it.spec == new.timing.spec() && it.start == new.options.start;
+        let own = past.dropped.iter().position(is_own).map(|at| past.dropped.remove(at).tick);
+        let (spec, start) = (old.timing.spec(), old.options.start);
+        past.dropped.extend(planned.map(|Plan { tick, .. }| Dropped { spec, start, tick }));
+        past.dropped.drain(..past.dropped.len().saturating_sub(PLANS_REMEMBERED));
+        own
     });
-    let earlier = schedule.state.change_past(|past| std::mem::replace(&mut past.dropped, dropped));
-    let own = earlier.filter(|it| it.spec == new.timing.spec() && it.start == new.options.start);
 
     schedule.definition = new.clone();
-    match own.filter(|_| occasion != Occasion::New) {
-        Some(own) => restore(schedule, own.tick, cx),
-        None if is_retimed => plan::start_over(schedule, cx.now, cx),
+    // A new process takes its old tick back only if that would be lost otherwise.
+    let is_owed = |tick: &Time| (cx.now - Span::DAY..=cx.now).contains(tick);
+    match own.filter(|tick| occasion != Occasion::New || is_owed(tick)) {
+        Some(tick) => {
+            schedule.state.skips = None;
+            plan::set(schedule, Some(tick), cx);
+        }
+        None if is_retimed => {
+            // Another process may have fired since this one read the clock.
+            let fired = schedule.state.used.map(|used| used.tick.min(used.at));
+            plan::start_over(schedule, cx.now.max(fired.unwrap_or(cx.now)), cx);
+        }
         None => take_new_phase(schedule, cx),
     }
 }
@@ -55,11 +67,17 @@ fn has_new_phase(schedule: &Schedule, new: &Definition, occasion: Occasion, now:
     else {
         return false;
     };
-    let declared_at = if let Occasion::Restored(at) = occasion { at } else { now };
     schedule.definition.options.start != Some(start)
-        && !(declared_at - JUST_NOW..=declared_at + Span::SECOND).contains(&start)
+        && !starts_just_now(new, occasion, now)
         && start <= planned.tick
         && (planned.tick - start).0 % interval.0 != 0
+}
+
+fn starts_just_now(new: &Definition, occasion: Occasion, now: Time) -> bool {
+    let declared_at = if let Occasion::Restored(at) = occasion { at } else { now };
+    let just_now = declared_at - JUST_NOW..=declared_at + Span::SECOND;
+    matches!(new.timing.rule, Rule::Every(_) | Rule::AfterFinish(_))
+        && new.options.start.is_some_and(|start| just_now.contains(&start))
 }
 
 /// Ticks that fell due under the old timing follow its `catchup`, or are skipped for its pause.
@@ -69,20 +87,12 @@ fn settle_overdue(schedule: &mut Schedule, cx: &mut Context) {
         schedule.state.plan.take_if(|plan| plan.due() <= cx.now);
         schedule.state.paused = true;
     } else {
-        fire(schedule, FireContext { running_since: cx.now, has_timer: true }, cx);
+        fire(schedule, FireContext { running_since: cx.now, has_timer: cx.has_timer }, cx);
     }
 }
 
-/// Undoes a change of timing under which nothing has fired. If the schedule's own ticks fell due
-/// meanwhile, the newest of them is still owed.
-fn restore(schedule: &mut Schedule, tick: Time, cx: &mut Context) {
-    let newest = schedule.definition.timing.newest(tick, cx.now, 1).pop();
-    schedule.state.skips = None;
-    plan::set(schedule, Some(newest.unwrap_or(tick)), cx);
-}
-
-/// A `start` in the past may put off a tick only once. If it moves at every restart, the tick then
-/// stands, and the new phase begins after it.
+/// A changed `start` in the past may delay the next tick once. Later changes apply after that tick,
+/// so one that moves at every restart cannot delay it for ever.
 fn take_new_phase(schedule: &mut Schedule, cx: &mut Context) {
     let planned = schedule.state.plan;
     plan::start_over(schedule, restarts_at(schedule, cx.now), cx);
@@ -96,7 +106,12 @@ fn take_new_phase(schedule: &mut Schedule, cx: &mut Context) {
 }
 
 /// With the same timing, only `start`, `end` and the jitter can move the next tick.
-fn follow_new_options(schedule: &mut Schedule, old: &Definition, cx: &mut Context) {
+fn follow_new_options(
+    schedule: &mut Schedule,
+    old: &Definition,
+    occasion: Occasion,
+    cx: &mut Context,
+) {
     let Some(planned) = schedule.state.plan else { return };
     let new = schedule.definition.clone();
     let (was, is) = (&old.options, &new.options);
@@ -104,7 +119,9 @@ fn follow_new_options(schedule: &mut Schedule, old: &Definition, cx: &mut Contex
     let had_ended = was.end != is.end && was.end.is_some_and(|end| planned.tick > end);
     if came_from_start || had_ended {
         plan::start_over(schedule, restarts_at(schedule, cx.now), cx);
-    } else if let Some(start) = is.start.filter(|start| *start > planned.tick) {
+    } else if let Some(start) = is.start.filter(|start| *start > planned.tick)
+        && !starts_just_now(&new, occasion, cx.now)
+    {
         let before = start - Span::MICROSECOND;
         manage::skip_due(schedule, before, "they were before the schedule's new start", cx);
         plan::start_over(schedule, before, cx);
@@ -126,6 +143,7 @@ mod tests {
         for (old, new, runs, next) in [
             ("every=1h catchup=all", "every=1h", "", Some(60)),
             ("every=1h catchup=all", "every=2h", "pending@60 pending@120", Some(270)),
+            ("every=1h catchup=all", "every=1h start=@150", "", Some(60)),
             ("every=1h", "every=2h", "missed@60x2", Some(270)),
             ("once=@60", "once=@200", "pending@60", Some(200)),
             ("every=4h start=@-10", "every=4h start=@-250", "", Some(230)),
@@ -168,12 +186,28 @@ mod tests {
     }
 
     #[test]
+    fn a_rollback_over_two_canaries_gets_back_a_tick_that_is_owed() {
+        for (rolled_back, next) in [(55, 115), (70, 60)] {
+            let mut case = Case::new("every=1h");
+            case.at(50).redefine("every=5h").redefine("every=6h");
+            assert_eq!(case.at(rolled_back).redefine("every=1h").next_fire(), Some(next));
+        }
+    }
+
+    #[test]
+    fn new_timing_does_not_repeat_what_another_process_has_just_fired() {
+        let mut case = Case::new("cron=@hourly");
+        case.at(60).fire().at(120).fire().at(50).redefine("every=1h").redefine("cron=@hourly");
+        assert_eq!(case.next_fire(), Some(180));
+    }
+
+    #[test]
     fn a_survivor_gets_back_the_tick_that_a_canary_displaced() {
         // The canary comes at minute 50, and leaves at `left`.
         for (canary, left, next) in [
             ("every=5h", 55, 60),
             ("every=5h", 70, 60),
-            ("every=5h", 190, 180),
+            ("every=5h", 190, 60),
             ("every=10m", 65, 125),
         ] {
             let mut case = Case::new("every=1h");

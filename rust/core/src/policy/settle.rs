@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{CANCELLED_ON_REQUEST, Context, Level, overlap, plan};
+use super::{CANCELLED_ON_REQUEST, Context, Level, alerts, overlap, plan};
 use crate::counters::Measure;
-use crate::definition::{Definition, FOREVER};
-use crate::run::{AttemptRecord, AttemptState, ClaimId, Run, RunState};
+use crate::definition::{Definition, FOREVER, Overlap};
+use crate::run::{AttemptRecord, AttemptState, Cause, ClaimId, Run, RunState};
 use crate::schedule::{Schedule, State};
 use crate::text::counted;
 use crate::time::{Span, Time};
@@ -66,6 +66,7 @@ pub fn settle(
 ) -> Option<usize> {
     let position = claimed(schedule, worker, claim)?;
     let (end, error) = judge(schedule, position, report, cx);
+    let is_current = alerts::is_current(schedule, &schedule.runs[position]);
     let (state, run) = (&mut schedule.state, &mut schedule.runs[position]);
     state.stuck = state.stuck.saturating_sub(run.stuck().is_some().into());
     let claim = run.claim.take()?;
@@ -75,16 +76,21 @@ pub fn settle(
     } else {
         run.started_at = Some(report.started_at);
         record_attempt(run, report, end, cx);
-        if !run.is_orphan {
-            note_in_status(state, run, report, &(end, error.clone()), cx);
+        if !run.is_orphan && run.cause != Cause::Delivery {
+            note_in_status(state, run, report, &(end, error.clone()), is_current, cx);
         }
     }
     if matches!(report.outcome, Outcome::NotStarted | Outcome::Released) && end.is_none() {
         run.attempt = run.attempt.saturating_sub(1);
     }
     match end.or(run.is_orphan.then_some(RunState::Cancelled)) {
-        Some(end) => cx.finish(run, end, report.finished_at, error),
-        None => (run.state, run.error) = (RunState::Pending, error),
+        Some(end) => cx.finish(schedule, position, end, report.finished_at, error),
+        None => {
+            (run.state, run.error) = (RunState::Pending, error);
+            if matches!(report.outcome, Outcome::Failed(_)) {
+                alerts::note_retry(schedule, position, cx);
+            }
+        }
     }
     if schedule.counts().running() == 0 {
         schedule.state.last_claimed = None;
@@ -151,17 +157,20 @@ fn plan_retry(run: &mut Run, Definition { timing, options, .. }: &Definition, at
     run.retrying = options.retries == FOREVER || run.failures <= options.retries;
     if run.retrying {
         let doubled = options.backoff * (1 << (run.failures - 1).min(62));
-        let longest = match timing.rule {
-            // Its next tick waits for this run, so a longer wait would slow the schedule down.
-            Rule::AfterFinish(interval) if run.cause.is_tick() => interval.min(options.max_backoff),
-            _ => options.max_backoff,
+        // Where the next tick waits for this run, a longer wait would slow the schedule down.
+        let period = match timing.rule {
+            _ if !run.cause.is_tick() => None,
+            Rule::AfterFinish(interval) => Some(interval),
+            _ if options.overlap != Overlap::Queue => None,
+            _ => timing.period(run.scheduled_at).map(|period| period.max(options.backoff)),
         };
+        let longest = period.map_or(options.max_backoff, |period| period.min(options.max_backoff));
         run.ready_at = at + doubled.min(longest);
     }
     run.retrying
 }
 
-/// A run that ends as its attempt did describes that attempt itself. Any other gets a record.
+/// A final attempt is stored in its run's own row. Any other gets a record.
 fn record_attempt(run: &mut Run, report: &Report, end: Option<RunState>, cx: &mut Context) {
     let (state, error) = match &report.outcome {
         Outcome::Succeeded(_) | Outcome::Skipped(_) | Outcome::Cancelled => return,
@@ -190,6 +199,7 @@ fn note_in_status(
     run: &Run,
     report: &Report,
     verdict: &Verdict,
+    is_current: bool,
     cx: &mut Context,
 ) {
     state.last_started = Some(report.started_at);
@@ -199,7 +209,11 @@ fn note_in_status(
     let duration = (report.finished_at - report.started_at).max(Span::ZERO);
     (state.last_finished, state.last_duration) = (Some(report.finished_at), Some(duration));
     cx.counters.observe(Measure::Duration, duration);
+    if verdict.0 == Some(RunState::Succeeded) {
+        state.usual_duration = duration.max(state.usual_duration / 8 * 7);
+    }
     match verdict {
+        _ if !is_current => {}
         (Some(RunState::Succeeded), _) => {
             (state.last_success, state.failures, state.last_error) = (state.last_finished, 0, None);
         }
@@ -255,11 +269,13 @@ mod tests {
 
     #[test]
     fn a_retry_comes_no_later_than_the_tick_that_waits_for_it() {
-        let mut case = Case::new("every=3m interval_from=finish retries=9");
-        case.at(3).fire();
-        for (now, next) in [(3, 4), (4, 6), (6, 9), (9, 12)] {
-            case.at(now).attempt(failed());
-            assert_eq!(minutes(case.schedule.runs[0].ready_at), next);
+        for options in ["interval_from=finish", "overlap=queue"] {
+            let mut case = Case::new(&format!("every=3m retries=9 {options}"));
+            case.at(3).fire();
+            for (now, next) in [(3, 4), (4, 6), (6, 9), (9, 12)] {
+                case.at(now).attempt(failed());
+                assert_eq!(minutes(case.schedule.runs[0].ready_at), next, "{options}");
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! Copies every row from one store to another, without reading what the rows mean.
 
 use super::runs::{self, first_ordered_run};
-use super::{attempts, history, retired, routes, save, totals, workers};
+use super::{attempts, failures, history, retired, routes, save, totals, workers};
 use crate::error::Result;
 use crate::store::{Param, Query, Row, Sequence, Txn, Write};
 use crate::time::Span;
@@ -50,7 +50,13 @@ pub fn is_empty(txn: &mut dyn Txn) -> Result<bool> {
 /// Workers are copied too, with their leases ended, so that the next one recovers their runs.
 pub fn everything(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
     let runs = [runs::INSERT_FULL, &attempts::PUT, &attempts::PUT_OUTPUT, &history::INSERT];
-    for write in runs.into_iter().chain([save::INSERT, &routes::PUT, &retired::PUT, &totals::ADD]) {
+    for write in runs.into_iter().chain([
+        save::INSERT,
+        &routes::PUT,
+        &retired::PUT,
+        &failures::PUT,
+        &totals::ADD,
+    ]) {
         table(from, to, write)?;
     }
     let now = workers::store_time(to)?;

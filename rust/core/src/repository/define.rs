@@ -13,6 +13,10 @@ use crate::policy::define::{self, Occasion, Rival};
 use crate::schedule::Owner;
 use crate::store::{Lock, Sequence};
 
+/// The `former_name` column has this, which is no name, where a declaration has displaced an added
+/// schedule.
+pub const ONCE_ADDED: &str = "";
+
 /// With its position in the batch.
 #[derive(Debug, Clone, Copy)]
 pub enum Found {
@@ -23,12 +27,12 @@ pub enum Found {
 }
 
 impl Batch<'_> {
-    /// Answers in the same order. A schedule on a route that `is_own` keeps its name, since the
-    /// caller still declares it.
+    /// Answers in the same order. A schedule that `is_own`, by its name and route, is never renamed,
+    /// since the caller still declares it.
     pub fn find_or_create(
         &mut self,
         declarations: &[&Declaration],
-        is_own: impl Fn(Route) -> bool,
+        is_own: impl Fn(&str, Route) -> bool,
     ) -> Result<Vec<Found>> {
         let mut found = self.find_by_name(declarations)?;
         if found.iter().any(Option::is_none) {
@@ -65,7 +69,7 @@ impl Batch<'_> {
         &mut self,
         declarations: &[&Declaration],
         found: &mut [Option<Found>],
-        is_own: impl Fn(Route) -> bool,
+        is_own: impl Fn(&str, Route) -> bool,
     ) -> Result<()> {
         let missing =
             || declarations.iter().zip(&*found).filter(|it| it.1.is_none()).map(|it| it.0);
@@ -85,7 +89,7 @@ impl Batch<'_> {
         let (mut by_former_name, mut by_name) = (HashMap::default(), HashMap::default());
         for at in candidates {
             let (schedule, route) = (&self.entries[at].schedule, self.entries[at].route);
-            if !schedule.state.removed && !is_own(route) {
+            if !schedule.state.removed && !is_own(&schedule.name, route) {
                 by_former_name.extend(schedule.state.former_name().map(|name| (name, at)));
                 by_name.insert(&*schedule.name, at);
             }
@@ -133,20 +137,23 @@ impl Batch<'_> {
             || Find::Names(&[name]).ids(self.txn)?.is_empty())
     }
 
-    /// Brings back the added schedule whose place a declaration had taken, if there is one.
-    pub fn restore_added(&mut self, position: usize, occasion: Occasion) -> Result<()> {
+    /// The added schedule whose place a declaration has taken, if there is one.
+    pub fn displaced(&mut self, position: usize) -> Option<Declaration> {
         let schedule = &self.entries[position].schedule;
-        let Some(added) = schedule.state.past.as_ref().and_then(|past| past.added.as_ref()) else {
-            return Ok(());
-        };
-        let Ok(definition) = self.definitions.parse(&added.definition) else { return Ok(()) };
-        let declaration = Declaration {
+        let added = schedule.state.past.as_ref()?.added.as_ref()?;
+        let definition = self.definitions.parse(&added.definition).ok()?;
+        Some(Declaration {
             name: schedule.name.clone(),
             args: added.args.clone(),
             retention: definition.options.history,
             renamed_from: None,
+            ping: None,
             definition,
-        };
+        })
+    }
+
+    pub fn restore_added(&mut self, position: usize, occasion: Occasion) -> Result<()> {
+        let Some(declaration) = self.displaced(position) else { return Ok(()) };
         self.entries[position].route = Route::of_added(&declaration.definition);
         self.redefine(position, &declaration, occasion, false)
     }

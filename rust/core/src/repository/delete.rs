@@ -29,7 +29,7 @@ pub(super) fn runs_with_details(txn: &mut dyn Txn, ids: &[RunId]) -> Result<()> 
 }
 
 /// Deletes the runs whose ids a query selects, and returns how many.
-fn selected_runs(txn: &mut dyn Txn, query: Query<'_>) -> Result<usize> {
+pub(super) fn selected_runs(txn: &mut dyn Txn, query: Query<'_>) -> Result<usize> {
     let ids = txn.collect(query, |row| row.int(0))?;
     runs_with_details(txn, &ids).map(|()| ids.len())
 }
@@ -74,21 +74,11 @@ impl Batch<'_> {
             self.txn.number("SELECT schedule FROM cron_run WHERE id = $1", &[id.into()])?;
         runs_with_details(self.txn, &[id])?;
         for position in self.load(Find::Ids(schedule.as_slice()), Lock::Wait)? {
-            // Whatever running run cannot be found any more was this one.
+            // If a running run is now missing, it was the deleted one, so correct the count.
             self.load_running(position)?;
             self.entries[position].schedule.unloaded.clear(&[Stage::Running]);
         }
         self.txn.announce();
         Ok(())
-    }
-
-    /// Deletes and saves a few milliseconds' worth of expired runs. Returns whether there were any.
-    pub fn expire(&mut self) -> Result<bool> {
-        let sql = "SELECT id FROM cron_run WHERE expires <= $1 ORDER BY expires LIMIT 1000";
-        let one_offs =
-            selected_runs(self.txn, Query::new(sql, &[self.cx.now.into()]).locking(Lock::Skip))?;
-        self.trim_expired(100)?;
-        let found = one_offs + self.entries.len() > 0;
-        self.save().map(|_| found)
     }
 }

@@ -10,13 +10,33 @@ use crate::timing::tzdb::Version;
 
 /// Bits of the `flags` column. The `schedules` view uses `PAUSED` and `REMOVED` too.
 pub const PAUSED: i64 = 1;
-pub const FAILING: i64 = 2;
-/// It has a run that was told to stop.
-pub const STUCK: i64 = 4;
-/// It has failed `STREAK` times in a row, or more.
-pub const ON_A_STREAK: i64 = 8;
+/// It has a run that is running, or trouble on record.
+pub const WATCHED: i64 = 2;
 pub const REMOVED: i64 = 16;
-pub const STREAK: u32 = 3;
+
+/// Narrows a search to the schedules that may be in trouble. The rules say which of them are.
+#[derive(Debug, Clone, Copy)]
+pub struct Suspects<'a> {
+    pub now: Time,
+    pub overdue_by: Time,
+    pub served: &'a [Route],
+    pub dropped: &'a [Route],
+}
+
+impl Suspects<'_> {
+    /// Its times are the parameters `$first` and the next.
+    fn sql(&self, first: usize) -> String {
+        let list = |routes: &[Route]| {
+            Vec::from_iter([Route::NONE].iter().chain(routes).map(|it| it.0.to_string())).join(",")
+        };
+        let (served, dropped, by) = (list(self.served), list(self.dropped), first + 1);
+        format!(
+            "AND (flags & {WATCHED} <> 0 OR check_at <= ${first} OR due <= ${by} \
+             OR (ready <= ${by} AND (grp = '' OR route NOT IN ({served})))) \
+             AND flags & {PAUSED} = 0 AND route NOT IN ({dropped})"
+        )
+    }
+}
 
 #[derive(Debug, Clone, Copy)]
 pub enum Find<'a> {
@@ -34,24 +54,22 @@ pub enum Find<'a> {
         by: Time,
         limit: usize,
     },
-    /// With finished runs that have expired.
-    ToTrim {
+    /// With finished runs that have expired, a tick that is late, or a reminder that is due.
+    ToCheck {
         by: Time,
         limit: usize,
     },
-    /// By name. `pattern` is a lower-case `LIKE` pattern, and `flags` selects any of its bits.
+    /// By name. `pattern` is a lower-case `LIKE` pattern.
     Page {
         from: &'a str,
         after: &'a str,
         before: &'a str,
         pattern: &'a str,
-        flags: Option<i64>,
+        is_added: Option<bool>,
+        suspects: Option<Suspects<'a>>,
         limit: usize,
     },
-    Flagged {
-        flags: i64,
-        limit: usize,
-    },
+    Suspects(Suspects<'a>),
     OnRoute(Route),
     /// Not paused, and with no next tick.
     Idle,
@@ -79,6 +97,7 @@ impl Find<'_> {
         lock: Lock,
         each: &mut dyn FnMut(&dyn Row) -> Result<()>,
     ) -> Result<()> {
+        let clause;
         // A limit that is a bare parameter would make SQLite plan the statement anew each time.
         let (clause, order, params): (&str, &str, &[Param<'_>]) = match self {
             Find::Ids([]) | Find::Names([]) | Find::FormerNames([]) => return Ok(()),
@@ -96,25 +115,38 @@ impl Find<'_> {
                 "ORDER BY ready LIMIT $4 + 0",
                 &[route.into(), group.into(), by.into(), limit.into()],
             ),
-            Find::ToTrim { by, limit } => {
-                ("trim_at <= $1", "ORDER BY trim_at LIMIT $2 + 0", &[by.into(), limit.into()])
+            Find::ToCheck { by, limit } => {
+                ("check_at <= $1", "ORDER BY check_at LIMIT $2 + 0", &[by.into(), limit.into()])
             }
-            Find::Page { from, after, before, pattern, flags, limit } => (
-                "name >= $1 AND name <> $2 AND name < $3 AND ($4 = '%%' OR lower(name) LIKE $4 ESCAPE '!') \
-                 AND ($5 IS NULL OR flags & $5 <> 0) AND flags & $6 = 0",
-                "ORDER BY name LIMIT $7",
-                &[
-                    from.into(),
-                    after.into(),
-                    before.into(),
-                    pattern.into(),
-                    Param::Int(flags),
-                    REMOVED.into(),
-                    limit.into(),
-                ],
-            ),
-            Find::Flagged { flags, limit } => {
-                ("flags & $1 <> 0", "LIMIT $2", &[flags.into(), limit.into()])
+            Find::Page { from, after, before, pattern, is_added, suspects, limit } => {
+                let only = suspects.map_or("AND $8 = $9 + 0".into(), |it| it.sql(8));
+                let (now, by) =
+                    suspects.map_or_else(Default::default, |it| (it.now, it.overdue_by));
+                clause = [
+                    "name >= $1 AND name <> $2 AND name < $3 AND ($4 = '%%' OR lower(name) LIKE $4 \
+                     ESCAPE '!') AND ($5 IS NULL OR route & 1 = $5) AND flags & $6 = 0",
+                    &only,
+                ]
+                .join(" ");
+                (
+                    &clause,
+                    "ORDER BY name LIMIT $7",
+                    &[
+                        from.into(),
+                        after.into(),
+                        before.into(),
+                        pattern.into(),
+                        Param::Int(is_added.map(i64::from)),
+                        REMOVED.into(),
+                        limit.into(),
+                        now.into(),
+                        by.into(),
+                    ],
+                )
+            }
+            Find::Suspects(suspects) => {
+                clause = ["true", &suspects.sql(1)].join(" ");
+                (&clause, "", &[suspects.now.into(), suspects.overdue_by.into()])
             }
             Find::OnRoute(route) => ("route = $1", "", &[route.into()]),
             Find::Idle => ("due IS NULL AND flags & $1 = 0", "", &[(PAUSED | REMOVED).into()]),

@@ -6,13 +6,12 @@ use foldhash::HashMap;
 use strum::VariantArray;
 
 use super::codec::{self, Page};
-use super::find::Find;
 use super::{Batch, delete};
 use crate::error::Result;
 use crate::policy::retention;
 use crate::run::RunId;
 use crate::schedule::{Category, History, Kept, ScheduleId, State};
-use crate::store::{Lock, Param, Query, Txn, Verb, Write};
+use crate::store::{Param, Query, Txn, Verb, Write};
 use crate::time::Time;
 
 pub(super) static INSERT: Write =
@@ -87,12 +86,11 @@ impl Batch<'_> {
         self.page_out(positions)
     }
 
-    /// Deletes one page at most from each history with expired runs, of up to `limit` schedules.
-    pub(super) fn trim_expired(&mut self, limit: usize) -> Result<()> {
+    /// Deletes one page at most from each history of these schedules that has expired runs.
+    pub(super) fn trim_expired(&mut self, positions: &[usize]) -> Result<()> {
         let now = self.cx.now;
         let is_due = |expiry: Option<Time>| expiry.is_some_and(|at| at <= now);
-        let positions = self.load(Find::ToTrim { by: now, limit }, Lock::Skip)?;
-        let mut due = Vec::from_iter(Batch::histories(&positions));
+        let mut due = Vec::from_iter(Batch::histories(positions));
         due.retain(|(at, category)| is_due(retention::next_expiry(self.state(*at), *category)));
         self.load_oldest(&due)?;
 

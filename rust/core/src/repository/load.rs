@@ -15,7 +15,7 @@ use crate::store::{Lock, Param, Query, Row};
 use crate::text::quoted;
 use crate::time::Time;
 
-const COLUMNS: &str = "id, name, definition, state, args, route, due, ready, trim_at";
+const COLUMNS: &str = "id, name, definition, state, args, route, due, ready, check_at";
 
 impl Batch<'_> {
     /// Loads schedules and returns their positions. One that is already there stays as it is.
@@ -169,7 +169,7 @@ fn decode(
         unloaded,
     };
     let route = Route(row.int(5)?);
-    let keys = Keys { route, due: row.time(6)?, ready: row.time(7)?, trim_at: row.time(8)? };
+    let keys = Keys { route, due: row.time(6)?, ready: row.time(7)?, check_at: row.time(8)? };
     states.extend_from_slice(bytes);
     let loaded = Loaded::new(&schedule, keys, states.len() - bytes.len()..states.len());
     Ok(Entry::new(schedule, route, Some(loaded)))

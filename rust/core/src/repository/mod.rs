@@ -3,10 +3,13 @@
 //! Every query is here, written once for both stores.
 
 pub mod attempts;
+mod checks;
 pub mod codec;
 pub mod copy;
 pub mod define;
 mod delete;
+mod deliveries;
+pub mod failures;
 pub mod find;
 mod history;
 mod load;
@@ -88,7 +91,7 @@ struct Keys {
     route: Route,
     due: Option<Time>,
     ready: Option<Time>,
-    trim_at: Option<Time>,
+    check_at: Option<Time>,
 }
 
 impl Loaded {
@@ -109,6 +112,11 @@ impl Entry {
             first_new_run: None,
             unreadable_runs: None,
         })
+    }
+
+    /// When a run of it can next start, as of its last save.
+    pub fn stored_ready(&self) -> Option<Time> {
+        self.loaded.as_ref()?.keys.ready
     }
 
     fn stored_run(&self, id: RunId) -> Option<&Run> {

@@ -1,6 +1,6 @@
 //! All that an engine needs to know in order to sleep, from one query.
 
-use super::routes::{Route, executor_from};
+use super::routes::{MUST_DECLARE, Route, STANDBY, executor_from};
 use super::unreadable::{UnreadableRows, except};
 use super::workers;
 use crate::error::Result;
@@ -16,8 +16,10 @@ pub struct NextWork {
     pub routes: Vec<Served>,
     /// Longest waiting first.
     pub queues: Vec<Queue>,
-    /// When a finished run is next to be deleted.
-    pub expiry: Option<Time>,
+    /// The same for the events and messages that this worker listens for.
+    pub deliveries: Vec<Queue>,
+    /// When a run next expires or becomes late, or a reminder is due.
+    pub check_at: Option<Time>,
     /// Whether this worker must declare schedules again, because a later declarer has left.
     pub must_declare: bool,
     /// The query, and the unreadable rows that it leaves out.
@@ -47,8 +49,8 @@ const WORKER: i64 = 0;
 const ROUTE: i64 = 1;
 const SCHEDULES: i64 = 2;
 const ONE_OFFS: i64 = 3;
-const EXPIRY: i64 = 4;
-const MUST_DECLARE: i64 = 5;
+const CHECK: i64 = 4;
+const INHERITANCE: i64 = 5;
 
 /// A table that finds the queues, and a query for their rows. The recursion hops from group to
 /// group along the index, without reading the rows between.
@@ -56,14 +58,14 @@ fn queues(table: &str, kind: i64, routes: &str, readable: &str) -> (String, Stri
     let waiting =
         format!("FROM {table} j WHERE j.route = q.route AND ready IS NOT NULL {readable}");
     let with = format!(
-        "queue{kind} (route, on_loop, grp) AS (
-            SELECT route, on_loop, (SELECT grp {waiting} ORDER BY grp LIMIT 1) FROM served q {routes}
+        "queue{kind} (route, executor, grp) AS (
+            SELECT route, executor, (SELECT grp {waiting} ORDER BY grp LIMIT 1) FROM served q {routes}
           UNION ALL
-            SELECT route, on_loop, (SELECT grp {waiting} AND j.grp > q.grp ORDER BY grp LIMIT 1)
+            SELECT route, executor, (SELECT grp {waiting} AND j.grp > q.grp ORDER BY grp LIMIT 1)
             FROM queue{kind} q WHERE grp IS NOT NULL)"
     );
     let select = format!(
-        "SELECT route, (SELECT ready {waiting} AND j.grp = q.grp ORDER BY ready LIMIT 1), on_loop,
+        "SELECT route, (SELECT ready {waiting} AND j.grp = q.grp ORDER BY ready LIMIT 1), executor,
                 (SELECT count(*) FROM cron_run r WHERE r.grp = q.grp AND ready IS NULL), grp, {kind}, NULL
          FROM queue{kind} q WHERE grp IS NOT NULL"
     );
@@ -77,22 +79,22 @@ fn query(unreadable: &UnreadableRows) -> String {
         queues("cron_run", ONE_OFFS, "WHERE route & 1 = 1", &except(&unreadable.runs()));
     let worker = workers::COLUMNS;
     format!(
-        "WITH RECURSIVE served AS (SELECT route, on_loop FROM cron_route WHERE worker = $1 AND left_at IS NULL AND stands_by = 0),
+        "WITH RECURSIVE served AS (SELECT route, executor FROM cron_route WHERE worker = $1 AND left_at IS NULL AND flags & {STANDBY} = 0),
          {with_schedules}, {with_one_offs}
          SELECT {worker}, CAST({WORKER} AS bigint), cron_now() FROM cron_worker
          UNION ALL
          SELECT route, (SELECT due FROM cron_schedule j WHERE j.route = q.route AND due IS NOT NULL {readable}
-                        ORDER BY due LIMIT 1), on_loop, NULL, NULL, {ROUTE}, NULL
+                        ORDER BY due LIMIT 1), executor, NULL, NULL, {ROUTE}, NULL
          FROM served q
          UNION ALL {schedules}
          UNION ALL {one_offs}
          UNION ALL
-         SELECT NULL, (SELECT expires FROM cron_run WHERE expires IS NOT NULL ORDER BY expires LIMIT 1),
-                (SELECT trim_at FROM cron_schedule WHERE trim_at IS NOT NULL {readable} ORDER BY trim_at LIMIT 1),
-                NULL, NULL, {EXPIRY}, NULL
+         SELECT NULL, (SELECT check_at FROM cron_run WHERE check_at IS NOT NULL ORDER BY check_at LIMIT 1),
+                (SELECT check_at FROM cron_schedule WHERE check_at IS NOT NULL {readable} ORDER BY check_at LIMIT 1),
+                NULL, NULL, {CHECK}, NULL
          UNION ALL
-         SELECT NULL, NULL, NULL, NULL, NULL, {MUST_DECLARE}, NULL
-         FROM cron_route WHERE worker = $1 AND must_declare <> 0"
+         SELECT NULL, NULL, NULL, NULL, NULL, {INHERITANCE}, NULL
+         FROM cron_route WHERE worker = $1 AND flags & {MUST_DECLARE} <> 0"
     )
 }
 
@@ -116,8 +118,8 @@ impl NextWork {
                     new.workers.push(workers::read(row, &self.workers)?);
                     new.store_time = Time(row.int(6)?);
                 }
-                EXPIRY => new.expiry = row.time(1)?.into_iter().chain(row.time(2)?).min(),
-                MUST_DECLARE => new.must_declare = true,
+                CHECK => new.check_at = row.time(1)?.into_iter().chain(row.time(2)?).min(),
+                INHERITANCE => new.must_declare = true,
                 ROUTE => {
                     let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));
                     new.routes.push(Served { route, executor, due: row.time(1)? });
@@ -133,6 +135,8 @@ impl NextWork {
             }
             Ok(())
         })?;
+        new.routes.retain(|served| served.executor != Executor::Listener);
+        new.deliveries.extend(new.queues.extract_if(.., |it| it.executor == Executor::Listener));
         new.routes.sort_by_key(|served| served.due.unwrap_or(Time::MAX));
         new.queues.sort_by_key(|queue| queue.ready);
         *self = NextWork { sql: Some(sql), ..new };

@@ -4,10 +4,9 @@
 use siphasher::sip::SipHasher13;
 
 use crate::error::Result;
+use crate::policy::define::ROLLBACK_WITHIN;
 use crate::store::{Param, Txn, Verb, Write};
-use crate::time::{Span, Time};
-
-const REMEMBERED_FOR: Span = Span(Span::DAY.0 * 90);
+use crate::time::Time;
 
 pub(super) static PUT: Write = Write {
     verb: Verb::Upsert,
@@ -31,5 +30,5 @@ pub fn contains(txn: &mut dyn Txn, name: &str) -> Result<bool> {
 
 pub fn forget_old(txn: &mut dyn Txn, now: Time) -> Result<()> {
     let sql = "DELETE FROM cron_retired WHERE retired_at < $1";
-    txn.number(sql, &[(now - REMEMBERED_FOR).into()]).map(drop)
+    txn.number(sql, &[(now - ROLLBACK_WITHIN).into()]).map(drop)
 }

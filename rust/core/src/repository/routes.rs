@@ -1,11 +1,8 @@
 //! Which workers can run which schedules.
 //!
 //! Every schedule is on one *route*, and a worker serves a few routes. An added schedule's route is
-//! its handler. A declared one's is the set of workers that declare it. So a worker finds its due
+//! its handler. A declared one's is the list of workers that declare it. So a worker finds its due
 //! work with one index probe a route, however many schedules are dormant or belong to others.
-//!
-//! The workers of a route are in the order in which they declared its schedules, and the store has
-//! the definitions of the last. When that one leaves, the one before it must declare them again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -15,15 +12,31 @@ use siphasher::sip::SipHasher13;
 
 use crate::definition::Definition;
 use crate::error::Result;
+use crate::policy::delivery::LINGER;
+use crate::policy::members::{self, Member, Move};
 use crate::store::{Param, Query, Txn, Verb, Write};
 use crate::time::Time;
 use crate::worker::{Executor, WorkerId};
 
+/// Bits of the `flags` column.
+pub(super) const STANDBY: i64 = 1;
+pub(super) const MUST_DECLARE: i64 = 2;
+const DIED: i64 = 4;
+pub(super) const SUPERSEDED: i64 = 8;
+
+pub(super) static PUT: Write = Write {
+    verb: Verb::Upsert,
+    table: "cron_route",
+    keys: &["worker", "route"],
+    columns: &["executor", "left_at", "position", "flags"],
+};
+static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Route(pub i64);
 
-pub(super) fn executor_from(on_loop: i64) -> Executor {
-    if on_loop == 0 { Executor::Thread } else { Executor::Loop }
+pub(super) fn executor_from(code: i64) -> Executor {
+    Executor::from_repr(code as usize).unwrap_or(Executor::Thread)
 }
 
 impl Route {
@@ -37,16 +50,16 @@ impl Route {
         Route::of_handler(definition.options.handler.as_deref().unwrap_or_default())
     }
 
-    fn of_workers(members: &[(WorkerId, Service)]) -> Route {
+    fn of_members(members: &[Member]) -> Route {
         let mut hasher = SipHasher13::new();
-        for (worker, Service { executor, left_at, stands_by, .. }) in members {
+        for Member { worker, executor, left_at, is_standby, .. } in members {
             hasher.write(&worker.to_le_bytes());
-            hasher.write(&[*executor as u8, left_at.is_some().into(), (*stands_by).into()]);
+            hasher.write(&[*executor as u8, left_at.is_some().into(), (*is_standby).into()]);
         }
         Route(hasher.finish() as i64 & !1)
     }
 
-    fn is_of_handler(self) -> bool {
+    pub fn is_of_handler(self) -> bool {
         self.0 & 1 == 1
     }
 }
@@ -57,73 +70,38 @@ impl From<Route> for Param<'_> {
     }
 }
 
-/// One worker's place on one route.
-#[derive(Debug, Clone, Copy, PartialEq)]
-struct Service {
-    executor: Executor,
-    left_at: Option<Time>,
-    position: i64,
-    /// It knows the schedules under other names, or as added ones, and so cannot run them.
-    stands_by: bool,
-    must_declare: bool,
-}
-
-impl Service {
-    fn new(executor: Executor) -> Service {
-        Service { executor, left_at: None, position: 0, stands_by: false, must_declare: false }
-    }
-}
-
-/// What a worker does to a declared schedule.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Move {
-    /// It has stored its own definition. If that `replaces` the name or the kind, the other workers
-    /// can no longer run it.
-    Declare {
-        executor: Executor,
-        replaces: bool,
-    },
-    /// It is back after an eviction, and leaves the definition to those that stayed.
-    Rejoin {
-        executor: Executor,
-        stands_by: bool,
-    },
-    Retract,
-}
-
-pub(super) static PUT: Write = Write {
-    verb: Verb::Upsert,
-    table: "cron_route",
-    keys: &["worker", "route"],
-    columns: &["on_loop", "left_at", "position", "stands_by", "must_declare"],
-};
-static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
-
-type Services = BTreeMap<(Route, WorkerId), Service>;
+/// Each route's members in order, those that have left included.
+type Table = BTreeMap<Route, Vec<Member>>;
 
 pub struct Routes {
-    services: Services,
-    stored: Services,
-    /// For each route that schedules have left, and why, their new route.
+    table: Table,
+    stored: Table,
+    /// The answers of `reroute` so far.
     moves: HashMap<(Route, Move), Route>,
+    /// Routes that schedules have left, and that may now be empty.
+    vacated: BTreeSet<Route>,
 }
 
 impl Routes {
     pub fn read(txn: &mut dyn Txn) -> Result<Routes> {
-        let sql = "SELECT route, worker, on_loop, left_at, position, stands_by, must_declare \
-                   FROM cron_route";
-        let services = txn.collect(Query::new(sql, &[]), |row| {
-            let service = Service {
+        let sql =
+            "SELECT route, worker, executor, left_at, flags FROM cron_route ORDER BY position";
+        let mut table = Table::new();
+        txn.select(Query::new(sql, &[]), &mut |row| {
+            let flags = row.int(4)?;
+            table.entry(Route(row.int(0)?)).or_default().push(Member {
+                worker: row.int(1)?,
                 executor: executor_from(row.int(2)?),
                 left_at: row.time(3)?,
-                position: row.int(4)?,
-                stands_by: row.int(5)? != 0,
-                must_declare: row.int(6)? != 0,
-            };
-            Ok(((Route(row.int(0)?), row.int(1)?), service))
+                is_standby: flags & STANDBY != 0,
+                must_declare: flags & MUST_DECLARE != 0,
+                has_died: flags & DIED != 0,
+                is_superseded: flags & SUPERSEDED != 0,
+            });
+            Ok(())
         })?;
-        let services = Services::from_iter(services);
-        Ok(Routes { stored: services.clone(), services, moves: HashMap::default() })
+        let (moves, vacated) = Default::default();
+        Ok(Routes { stored: table.clone(), table, moves, vacated })
     }
 
     /// Reads it in order to change it.
@@ -133,57 +111,49 @@ impl Routes {
         Routes::read(txn)
     }
 
-    fn on(&self, route: Route) -> impl Iterator<Item = (WorkerId, Service)> {
-        let services = self.services.range((route, WorkerId::MIN)..=(route, WorkerId::MAX));
-        services.map(|((_, worker), service)| (*worker, *service))
+    pub fn all(&self) -> impl Iterator<Item = Route> {
+        self.table.keys().copied()
     }
 
-    /// The workers that have not left `route`, in order.
-    fn members(&self, route: Route) -> Vec<(WorkerId, Service)> {
-        let mut members = Vec::from_iter(self.on(route).filter(|(_, it)| it.left_at.is_none()));
-        members.sort_by_key(|(_, service)| service.position);
-        members
+    fn on(&self, route: Route) -> &[Member] {
+        self.table.get(&route).map_or(&[], Vec::as_slice)
     }
 
-    /// The workers that serve `route`, or are about to. Their leases may have run out.
+    fn present(&self, route: Route) -> Vec<Member> {
+        self.on(route).iter().filter(|member| member.left_at.is_none()).copied().collect()
+    }
+
+    /// Their leases may have run out.
     pub fn servers(&self, route: Route) -> impl Iterator<Item = WorkerId> {
-        let serves = |it: &Service| it.left_at.is_none() && (!it.stands_by || it.must_declare);
-        self.on(route).filter(move |(_, service)| serves(service)).map(|(id, _)| id)
+        self.on(route).iter().filter(|member| member.serves()).map(|member| member.worker)
     }
 
     /// Whether `worker` declares the schedules of `route` under their present names.
     pub fn is_declared_by(&self, route: Route, worker: WorkerId) -> bool {
-        let service = self.services.get(&(route, worker)).filter(|_| !route.is_of_handler());
-        service.is_some_and(|it| it.left_at.is_none() && !it.stands_by)
+        let declares = |it: &Member| it.worker == worker && it.left_at.is_none() && !it.is_standby;
+        !route.is_of_handler() && self.on(route).iter().any(declares)
     }
 
-    /// The routes whose schedules `worker` must declare again. It is then taken to have done so.
-    pub fn take_inherited(&mut self, worker: WorkerId) -> Vec<Route> {
-        let own = self.services.iter_mut().filter(|((_, id), _)| *id == worker);
-        let inherited = own.filter_map(|((route, _), service)| {
-            std::mem::take(&mut service.must_declare).then_some(*route)
-        });
-        let mut routes = Vec::from_iter(inherited);
-        routes.retain(|route| self.is_last(*route, worker));
-        routes
-    }
-
-    fn is_last(&self, route: Route, worker: WorkerId) -> bool {
-        self.members(route).last().is_some_and(|(last, _)| *last == worker)
-    }
-
-    pub fn all(&self) -> BTreeSet<Route> {
-        self.services.keys().map(|(route, _)| *route).collect()
+    /// Whether a deploy has left the route's schedules out on purpose, if nobody serves it.
+    pub fn is_superseded(&self, route: Route) -> bool {
+        !route.is_of_handler() && self.on(route).iter().any(|member| member.is_superseded)
     }
 
     /// For a route of declared schedules, when the last worker to have left it did so.
     pub fn last_left(&self, route: Route) -> Option<Time> {
-        let left = self.on(route).filter_map(|(_, service)| service.left_at).max();
+        let left = self.on(route).iter().filter_map(|member| member.left_at).max();
         (!route.is_of_handler()).then(|| left.unwrap_or(Time::MIN))
     }
 
     pub fn serve_handler(&mut self, worker: WorkerId, handler: &str, executor: Executor) {
-        self.services.insert((Route::of_handler(handler), worker), Service::new(executor));
+        let members = self.table.entry(Route::of_handler(handler)).or_default();
+        members.retain(|member| member.worker != worker && member.left_at.is_none());
+        members.push(Member::new(worker, executor));
+    }
+
+    pub fn leave_handler(&mut self, worker: WorkerId, handler: &str) {
+        let members = self.table.entry(Route::of_handler(handler)).or_default();
+        members.retain(|member| member.worker != worker);
     }
 
     /// The route for a schedule on `old` after `worker` has made this move.
@@ -191,98 +161,135 @@ impl Routes {
         if let Some(new) = self.moves.get(&(old, how)) {
             return *new;
         }
-        let was_last = self.is_last(old, worker);
-        let mut members = self.members(old);
-        let own = members.iter().position(|(id, _)| *id == worker).map(|at| members.remove(at).1);
-        match how {
-            // Staying spares rewriting the rows whose definitions are the same.
-            Move::Declare { executor, replaces: false }
-                if was_last && own.is_some_and(|it| it.executor == executor && !it.stands_by) =>
-            {
-                self.moves.insert((old, how), old);
-                return old;
+        let new = members::after(self.present(old), worker, how, now).map_or(old, |mut members| {
+            let new = Route::of_members(&members);
+            for (member, already) in members.iter_mut().zip(self.on(new)) {
+                member.must_declare |= already.must_declare;
             }
-            Move::Declare { executor, replaces } => {
-                for (_, other) in &mut members {
-                    (other.stands_by, other.must_declare) = (other.stands_by || replaces, false);
-                }
-                members.push((worker, Service::new(executor)));
-            }
-            Move::Rejoin { executor, stands_by } => {
-                let must_declare = members.is_empty();
-                members.insert(
-                    0,
-                    (worker, Service { stands_by, must_declare, ..Service::new(executor) }),
-                );
-            }
-            Move::Retract => {
-                members.last_mut().into_iter().for_each(|(_, heir)| heir.must_declare |= was_last);
-                members.push((
-                    worker,
-                    Service { left_at: Some(now), ..Service::new(Executor::Thread) },
-                ));
-            }
-        }
-        let new = Route::of_workers(&members);
-        for ((id, mut service), position) in members.into_iter().zip(0..) {
-            service.must_declare |= self.services.get(&(new, id)).is_some_and(|it| it.must_declare);
-            self.services.insert((new, id), Service { position, ..service });
-        }
+            self.table.insert(new, members);
+            self.vacated.insert(old);
+            new
+        });
         self.moves.insert((old, how), new);
         new
     }
 
     /// Notes that schedules have left `route`, so that it goes too if it is now empty.
     pub fn vacate(&mut self, route: Route) {
-        self.moves.insert((route, Move::Retract), Route::NONE);
+        self.vacated.insert(route);
     }
 
-    /// Ends all that `worker` serves. The time is kept for declared schedules, for `prune`.
-    pub fn withdraw(&mut self, worker: WorkerId, at: Time) {
-        self.services.retain(|(route, id), _| *id != worker || !route.is_of_handler());
-        let own = self.services.keys().filter(|(_, id)| *id == worker);
-        for route in Vec::from_iter(own.map(|(route, _)| *route)) {
-            if let [.., (heir, _), (last, _)] = self.members(route)[..]
-                && last == worker
+    /// The routes whose schedules `worker` must declare again. It clears that duty.
+    pub fn take_inherited(&mut self, worker: WorkerId) -> Vec<Route> {
+        let mut inherited = Vec::new();
+        for (route, members) in &mut self.table {
+            let mut present =
+                members.iter_mut().filter(|it| it.left_at.is_none()).rev().enumerate();
+            if let Some((from_last, own)) = present.find(|(_, it)| it.worker == worker)
+                && std::mem::take(&mut own.must_declare)
+                && from_last == 0
             {
-                self.services.entry((route, heir)).and_modify(|it| it.must_declare = true);
+                inherited.push(*route);
             }
-            self.services.entry((route, worker)).and_modify(|service| {
-                (service.left_at, service.must_declare) = (service.left_at.or(Some(at)), false);
+        }
+        inherited
+    }
+
+    /// Workers that share a schedule count as one program. Whatever the others on the `shared`
+    /// routes have, and `worker` has not, was left out on purpose.
+    pub fn supersede(&mut self, worker: WorkerId, shared: &BTreeSet<Route>) {
+        let others = shared.iter().flat_map(|route| self.on(*route)).map(|member| member.worker);
+        let others = BTreeSet::from_iter(others);
+        for members in self.table.values_mut().filter(|it| it.iter().all(|it| it.worker != worker))
+        {
+            members.iter_mut().for_each(|it| it.is_superseded |= others.contains(&it.worker));
+        }
+    }
+
+    /// For a worker that shares nothing with any other. It takes the place of programs that were
+    /// stopped, but not of those that died.
+    pub fn supersede_stopped(&mut self) {
+        let has_stopped = |member: &Member| member.left_at.is_some() && !member.has_died;
+        for members in self.table.values_mut().filter(|it| it.iter().all(has_stopped)) {
+            members.iter_mut().for_each(|member| member.is_superseded = true);
+        }
+    }
+
+    /// Ends what `worker` serves with the executors that `ends` accepts. A handler's route forgets
+    /// it. The time is kept for declared schedules, for `prune`, and for a while for listeners.
+    pub fn withdraw(
+        &mut self,
+        worker: WorkerId,
+        at: Time,
+        has_died: bool,
+        ends: impl Fn(Executor) -> bool,
+    ) {
+        for route in Vec::from_iter(self.all()) {
+            let heir =
+                members::heir(&self.present(route), worker).filter(|_| !route.is_of_handler());
+            self.table.entry(route).or_default().retain_mut(|member| {
+                member.must_declare |= Some(member.worker) == heir;
+                if member.worker == worker && member.left_at.is_none() && ends(member.executor) {
+                    (member.left_at, member.has_died, member.must_declare) =
+                        (Some(at), has_died, false);
+                }
+                let lingers = |left| member.executor == Executor::Listener && at - left < LINGER;
+                !route.is_of_handler() || member.left_at.is_none_or(lingers)
             });
         }
     }
 
     /// Call it after the schedules are saved, since it drops the routes that they have emptied.
     pub fn save(mut self, txn: &mut dyn Txn) -> Result<()> {
-        for (old, _) in
-            std::mem::take(&mut self.moves).into_keys().filter(|(old, _)| !old.is_of_handler())
-        {
-            if txn
-                .number("SELECT id FROM cron_schedule WHERE route = $1 LIMIT 1", &[old.into()])?
-                .is_none()
-            {
-                self.services.retain(|(route, _), _| *route != old);
+        for route in self.vacated.iter().filter(|route| !route.is_of_handler()) {
+            let any = "SELECT id FROM cron_schedule WHERE route = $1 LIMIT 1";
+            if txn.number(any, &[(*route).into()])?.is_none() {
+                self.table.remove(route);
             }
         }
-        let gone = self.stored.keys().filter(|key| !self.services.contains_key(key));
-        txn.write(
-            &DELETE,
-            &Vec::from_iter(gone.flat_map(|(route, worker)| [(*worker).into(), (*route).into()])),
-        )?;
-        let changed =
-            self.services.iter().filter(|(key, service)| self.stored.get(key) != Some(service));
-        let values = changed.flat_map(|((route, worker), service)| {
-            [
-                (*worker).into(),
-                (*route).into(),
-                (service.executor as i64).into(),
-                service.left_at.into(),
-                service.position.into(),
-                i64::from(service.stands_by).into(),
-                i64::from(service.must_declare).into(),
-            ]
-        });
-        txn.write(&PUT, &Vec::from_iter(values))
+        let (mut gone, mut changed) = (Vec::<Param<'_>>::new(), Vec::new());
+        for (route, members) in &self.stored {
+            let is_gone = |old: &&Member| self.on(*route).iter().all(|it| it.worker != old.worker);
+            gone.extend(
+                members
+                    .iter()
+                    .filter(is_gone)
+                    .flat_map(|it| [Param::from(it.worker), (*route).into()]),
+            );
+        }
+        for (route, members) in self.table.iter().filter(|it| self.stored.get(it.0) != Some(it.1)) {
+            changed.extend(members.iter().enumerate().flat_map(|(at, it)| row_of(*route, at, it)));
+        }
+        txn.write(&DELETE, &gone)?;
+        txn.write(&PUT, &changed)
     }
+}
+
+fn row_of(route: Route, position: usize, member: &Member) -> [Param<'static>; 6] {
+    let flags = [
+        (member.is_standby, STANDBY),
+        (member.must_declare, MUST_DECLARE),
+        (member.has_died, DIED),
+        (member.is_superseded, SUPERSEDED),
+    ];
+    let flags: i64 = flags.iter().map(|(set, bit)| i64::from(*set) * bit).sum();
+    let (worker, executor) = (member.worker, member.executor as i64);
+    [
+        worker.into(),
+        route.into(),
+        executor.into(),
+        member.left_at.into(),
+        position.into(),
+        flags.into(),
+    ]
+}
+
+/// The routes of the channels that have a listener, or have just had one.
+pub(super) fn listened_to(txn: &mut dyn Txn, now: Time) -> Result<Vec<Route>> {
+    let sql = format!(
+        "SELECT route FROM cron_route WHERE executor = {} \
+         AND (left_at IS NULL OR (left_at > $1 AND flags & {SUPERSEDED} = 0))",
+        Executor::Listener as i64
+    );
+    txn.collect(Query::new(&sql, &[(now - LINGER).into()]), |row| row.int(0).map(Route))
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::find::{FAILING, ON_A_STREAK, PAUSED, REMOVED, STREAK, STUCK};
+use super::define::ONCE_ADDED;
+use super::find::{PAUSED, REMOVED, WATCHED};
 use super::routes::Route;
 use super::{Batch, Entry, Keys, Loaded, codec, totals};
 use crate::error::Result;
-use crate::policy::{claim, retention};
-use crate::schedule::{Counts, Owner, Schedule, ScheduleId, Stage};
+use crate::policy::{claim, deadline, retention};
+use crate::schedule::{Counts, Owner, Schedule, ScheduleId, Stage, Trouble};
 use crate::store::{Param, Verb, Write};
 use crate::time::Time;
 
@@ -16,7 +17,7 @@ const COLUMNS: &[&str] = &[
     "state", "flags", "touched",
     "rules", "due",
     "route", "ready",
-    "trim_at",
+    "check_at",
     "name", "definition", "grp", "args", "former_name",
 ];
 
@@ -41,7 +42,7 @@ enum Change {
     State,
     Due,
     Keys,
-    TrimAt,
+    CheckAt,
     Definition,
     New,
 }
@@ -51,6 +52,10 @@ impl Batch<'_> {
     /// have changed.
     pub fn save(&mut self) -> Result<bool> {
         self.save_runs()?;
+        // This comes after the runs, so that a message which has just been claimed gains nothing.
+        if self.add_deliveries()? {
+            self.save_runs()?;
+        }
         self.refill_pending()?;
         self.write_schedules()?;
         let counters = std::mem::take(&mut self.cx.counters);
@@ -93,7 +98,7 @@ impl Batch<'_> {
                 None => Change::New,
                 Some(_) if std::mem::take(&mut entry.is_renamed) => Change::Definition,
                 Some(old) if is_redefined(&entry.schedule, old) => Change::Definition,
-                Some(old) if old.keys.trim_at != keys.trim_at => Change::TrimAt,
+                Some(old) if old.keys.check_at != keys.check_at => Change::CheckAt,
                 Some(old) if old.keys != Keys { due: old.keys.due, ..keys } => Change::Keys,
                 Some(old) if old.keys != keys => Change::Due,
                 Some(old) if self.loaded_states[old.state.clone()] != states[start..] => {
@@ -144,11 +149,14 @@ fn is_redefined(schedule: &Schedule, old: &Loaded) -> bool {
 }
 
 fn keys_of(Entry { schedule, route, .. }: &Entry) -> Keys {
+    let reminder = schedule.state.trouble.as_ref().and_then(|trouble| trouble.remind_at);
+    let checks =
+        [retention::next_trim(&schedule.state), deadline::of_next_tick(schedule), reminder];
     Keys {
         route: if schedule.state.removed { Route::NONE } else { *route },
         due: schedule.next().map(|plan| plan.due()),
         ready: claim::ready_at(schedule),
-        trim_at: retention::next_trim(&schedule.state),
+        check_at: checks.into_iter().flatten().min(),
     }
 }
 
@@ -169,13 +177,12 @@ fn row_of<'a>(
     now: Time,
 ) -> [Param<'a>; 1 + COLUMNS.len()] {
     let state = &schedule.state;
-    let flags = [
-        (state.paused, PAUSED),
-        (state.failures > 0, FAILING),
-        (state.stuck > 0, STUCK),
-        (state.failures >= STREAK, ON_A_STREAK),
-    ];
-    let flags = flags.iter().map(|(set, bit)| i64::from(*set) * bit).sum();
+    let once_added = state.past.as_ref().and_then(|past| past.added.as_ref());
+    let has_trouble =
+        |it: &Trouble| it.failing.is_some() || it.missed.is_some() || it.late.is_some();
+    let is_watched =
+        state.last_claimed.is_some() || state.trouble.as_deref().is_some_and(has_trouble);
+    let flags = i64::from(state.paused) * PAUSED + i64::from(is_watched) * WATCHED;
     [
         id.into(),
         Param::Bytes(bytes),
@@ -185,11 +192,11 @@ fn row_of<'a>(
         keys.due.into(),
         keys.route.into(),
         keys.ready.into(),
-        keys.trim_at.into(),
+        keys.check_at.into(),
         (&*schedule.name).into(),
         schedule.definition.stored().into(),
         schedule.definition.group().into(),
         Param::Text(schedule.args.as_deref()),
-        Param::Text(state.former_name()),
+        Param::Text(state.former_name().or(once_added.map(|_| ONCE_ADDED))),
     ]
 }

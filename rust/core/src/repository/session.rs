@@ -9,6 +9,7 @@ use super::{Batch, Cache, upgrade, workers};
 use crate::clock::Clock;
 use crate::definition::Definitions;
 use crate::error::Result;
+use crate::event::Ping;
 use crate::policy::{Context, Log};
 use crate::store::{Access, Address, FORMAT, Role, Store};
 
@@ -19,6 +20,7 @@ pub struct Session {
     pub unreadable: UnreadableRows,
     /// What committed transactions had to say, until it is taken.
     pub logs: Vec<Log>,
+    pub pings: Vec<Ping>,
     pub rng: Rng,
     is_upgraded: bool,
     /// What the last write left running, and the store's epoch then.
@@ -32,8 +34,18 @@ impl Session {
     }
 
     pub fn new(store: Box<dyn Store>, clock: Arc<Clock>, rng: Rng) -> Session {
-        let (definitions, unreadable, logs, cache) = Default::default();
-        Session { store, clock, definitions, unreadable, logs, rng, is_upgraded: false, cache }
+        let (definitions, unreadable, logs, pings, cache) = Default::default();
+        Session {
+            store,
+            clock,
+            definitions,
+            unreadable,
+            logs,
+            pings,
+            rng,
+            is_upgraded: false,
+            cache,
+        }
     }
 
     /// Runs `work` in one transaction. `now` is read once the store has let it in. The first
@@ -46,7 +58,8 @@ impl Session {
         if !self.is_upgraded {
             if self.store.format()? < FORMAT {
                 let is_server = self.store.is_remote();
-                self.transact(Access::Upgrade, |batch| upgrade::run(batch, is_server))?;
+                self.transact(Access::Upgrade, |batch| upgrade::run(batch, is_server))
+                    .map_err(upgrade::explain)?;
             }
             self.is_upgraded = true;
         }
@@ -62,12 +75,13 @@ impl Session {
             self.cache = Default::default();
         }
         let Session { store, clock, definitions, unreadable, rng, .. } = self;
-        let (value, logs) = store.with(access, |txn| {
+        let (value, cx) = store.with(access, |txn| {
             let mut batch =
                 Batch::new(txn, definitions, unreadable, Context::new(clock.now(), rng.fork()));
-            Ok((work(&mut batch)?, batch.cx.logs))
+            Ok((work(&mut batch)?, batch.cx))
         })?;
-        self.logs.extend(logs);
+        self.logs.extend(cx.logs);
+        self.pings.extend(cx.pings);
         Ok(value)
     }
 

@@ -1,8 +1,8 @@
 //! Figures about the whole store.
 
-use super::find::{FAILING, PAUSED, REMOVED};
+use super::find::{PAUSED, REMOVED};
 use super::routes::Route;
-use super::runs::{PENDING, RUNNING};
+use super::runs::{IS_WORK, PENDING, RUNNING};
 use crate::counters::Counters;
 use crate::error::Result;
 use crate::store::{Query, Txn, Verb, Write};
@@ -43,7 +43,6 @@ pub(super) fn read(txn: &mut dyn Txn, table: &str) -> Result<Counters> {
 pub struct Totals {
     pub schedules: i64,
     pub paused: i64,
-    pub failing: i64,
     pub running: i64,
     pub pending: i64,
 }
@@ -52,17 +51,15 @@ pub fn totals(txn: &mut dyn Txn) -> Result<Totals> {
     // Most rows are at rest, and the filter passes over those cheaply.
     let sql = format!(
         "SELECT (SELECT count(*) FROM cron_schedule) - count(*) FILTER (WHERE flags & {REMOVED} <> 0),
-                count(*) FILTER (WHERE flags & {PAUSED} <> 0), count(*) FILTER (WHERE flags & {FAILING} <> 0),
-                (SELECT count(*) FROM cron_run WHERE {RUNNING}), (SELECT count(*) FROM cron_run WHERE {PENDING})
+                count(*) FILTER (WHERE flags & {PAUSED} <> 0),                (SELECT count(*) FROM cron_run WHERE {RUNNING} AND {IS_WORK}), (SELECT count(*) FROM cron_run WHERE {PENDING} AND {IS_WORK})
          FROM cron_schedule WHERE flags > 0"
     );
     let rows = txn.collect(Query::new(&sql, &[]), |row| {
         Ok(Totals {
             schedules: row.int(0)?,
             paused: row.int(1)?,
-            failing: row.int(2)?,
-            running: row.int(3)?,
-            pending: row.int(4)?,
+            running: row.int(2)?,
+            pending: row.int(3)?,
         })
     })?;
     Ok(rows.first().copied().unwrap_or_default())

@@ -239,6 +239,7 @@ impl World {
             threads: rng.usize(1..5),
             tasks: rng.usize(1..5),
             history: None,
+            ping: None,
             limits: [(GROUP.into(), GROUP_LIMIT)].into(),
             drive: if is_calm || rng.u8(..8) > 0 {
                 Drive::Timer

@@ -11,8 +11,8 @@ use crate::time::Time;
 pub(super) struct StoredPast {
     #[prost(string, optional, tag = "1")]
     name: Option<String>,
-    #[prost(message, optional, tag = "2")]
-    dropped: Option<StoredDropped>,
+    #[prost(message, repeated, tag = "2")]
+    dropped: Vec<StoredDropped>,
     #[prost(bool, tag = "3")]
     is_postponed: bool,
     #[prost(sfixed64, repeated, tag = "4")]
@@ -43,11 +43,15 @@ impl From<&Past> for StoredPast {
     fn from(past: &Past) -> StoredPast {
         StoredPast {
             name: past.name.as_deref().map(String::from),
-            dropped: past.dropped.as_ref().map(|dropped| StoredDropped {
-                spec: dropped.spec.clone(),
-                start: dropped.start.map(|start| start.0),
-                tick: dropped.tick.0,
-            }),
+            dropped: past
+                .dropped
+                .iter()
+                .map(|dropped| StoredDropped {
+                    spec: dropped.spec.clone(),
+                    start: dropped.start.map(|start| start.0),
+                    tick: dropped.tick.0,
+                })
+                .collect(),
             is_postponed: past.is_postponed,
             fired_once: past.fired_once.iter().map(|at| at.0).collect(),
             added: past.added.as_ref().map(|added| StoredAdded {
@@ -62,11 +66,15 @@ impl From<StoredPast> for Past {
     fn from(stored: StoredPast) -> Past {
         Past {
             name: stored.name.map(Arc::from),
-            dropped: stored.dropped.map(|StoredDropped { spec, start, tick }| Dropped {
-                spec,
-                start: start.map(Time),
-                tick: Time(tick),
-            }),
+            dropped: stored
+                .dropped
+                .into_iter()
+                .map(|StoredDropped { spec, start, tick }| Dropped {
+                    spec,
+                    start: start.map(Time),
+                    tick: Time(tick),
+                })
+                .collect(),
             is_postponed: stored.is_postponed,
             fired_once: stored.fired_once.into_iter().map(Time).collect(),
             added: stored.added.map(|StoredAdded { definition, args }| Added {

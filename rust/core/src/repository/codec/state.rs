@@ -6,6 +6,7 @@ use prost::Message;
 use strum::VariantArray;
 
 use super::past::StoredPast;
+use super::trouble::StoredTrouble;
 use super::{decode, encode};
 use crate::definition::Retention;
 use crate::error::Checked;
@@ -69,6 +70,11 @@ struct StoredState {
     last_error: Option<String>,
     #[prost(message, optional, boxed, tag = "25")]
     past: Option<Box<StoredPast>>,
+    #[prost(message, optional, boxed, tag = "26")]
+    trouble: Option<Box<StoredTrouble>>,
+    /// In whole seconds, so that a quick job stores nothing.
+    #[prost(int64, tag = "27")]
+    usual_duration: i64,
 }
 
 #[derive(Message)]
@@ -199,6 +205,8 @@ pub fn encode_state(state: &State, counts: &Counts, out: &mut Vec<u8>) {
         stuck: state.stuck,
         failures: state.failures,
         last_error: state.last_error.as_deref().map(String::from),
+        trouble: state.trouble.as_deref().map(|trouble| Box::new(trouble.into())),
+        usual_duration: state.usual_duration.0 / Span::SECOND.0,
         past: state.past.as_deref().map(|past| Box::new(past.into())),
     };
     encode(&stored, out);
@@ -237,6 +245,8 @@ pub fn decode_state(bytes: &[u8]) -> Checked<(State, Counts)> {
         last_duration: stored.last_duration.map(Span),
         failures: stored.failures,
         last_error: stored.last_error.map(Arc::from),
+        trouble: stored.trouble.map(|trouble| Box::new((*trouble).into())),
+        usual_duration: Span::SECOND * stored.usual_duration,
         past: stored.past.map(|past| Box::new((*past).into())),
     };
     Ok((state, counts))

@@ -23,8 +23,11 @@ use crate::time::Time;
 pub(super) const RUNNING: &str = "state = 6 AND state <> 0";
 pub(super) const PENDING: &str = "state = 5 AND state <> 0";
 
+/// Leaves out deliveries, which users never see.
+pub(super) const IS_WORK: &str = "cause <> 5";
 const SELECT: &str = "SELECT id, schedule, state, cause, scheduled_at, fired_at, started_at, \
-    finished_at, attempt, record, ticks, error, args, result, definition, lane \
+    finished_at, attempt, record, ticks, error, args, result, definition, lane, \
+                      check_at \
     FROM cron_run WHERE ";
 const LANE_COLUMN: usize = 15;
 
@@ -63,7 +66,7 @@ impl Batch<'_> {
 
     pub fn run_by_id(&mut self, id: RunId) -> Result<StoredRun> {
         let found = self.runs_by_id(&[id], Lock::None)?.pop();
-        found.ok_or_else(|| self.missing_run(id))
+        found.filter(|it| it.run.cause != Cause::Delivery).ok_or_else(|| self.missing_run(id))
     }
 
     /// Why a run was not found.
@@ -94,14 +97,18 @@ impl Batch<'_> {
         self.runs_where(Query::new(RUNNING, &[]))
     }
 
+    pub fn running_one_offs(&mut self) -> Result<Vec<StoredRun>> {
+        self.runs_where(Query::new(&[RUNNING, " AND schedule IS NULL"].concat(), &[]))
+    }
+
     /// The kept one-offs that have these unique keys. Those that have expired are deleted.
     pub fn runs_by_unique_key(&mut self, keys: &[&str]) -> Result<Vec<(String, RunId)>> {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        let sql = "SELECT unique_key, id, expires FROM cron_run WHERE unique_key = ANY($1)";
+        let sql = "SELECT unique_key, id, check_at FROM cron_run WHERE unique_key = ANY($1)";
         let (params, now) = ([Param::Texts(keys)], self.cx.now);
-        let rows = self.txn.collect(Query::new(sql, &params).locking(Lock::Keep), |row| {
+        let rows = self.txn.collect(Query::new(sql, &params).locking(Lock::Wait), |row| {
             Ok((row.text(0)?.to_owned(), row.int(1)?, row.time(2)?.is_some_and(|at| at <= now)))
         })?;
         let expired = Vec::from_iter(rows.iter().filter(|row| row.2).map(|row| row.1));
@@ -159,6 +166,7 @@ fn decode(id: RunId, row: &dyn Row, definitions: &mut Definitions) -> Result<Sto
         started_at: row.time(6)?,
         finished_at: row.time(7)?,
         attempt: row.int(8)? as u32,
+        late_at: row.time(16)?.filter(|_| cause.is_tick()),
         count: row.maybe_int(10)?.unwrap_or(1) as u64,
         error: text(11)?,
         args: text(12)?,

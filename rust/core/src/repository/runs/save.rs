@@ -2,9 +2,9 @@
 
 use super::pending::lane_code;
 use crate::error::Result;
-use crate::policy::{FIRST_PROVISIONAL_ID, claim};
+use crate::policy::{FIRST_PROVISIONAL_ID, claim, delivery};
 use crate::repository::{Batch, Entry, attempts, codec, delete};
-use crate::run::{Run, RunId, RunState};
+use crate::run::{Cause, Run, RunId, RunState};
 use crate::schedule::{Lane, Owner, Stage};
 use crate::store::{Param, Sequence, Verb, Write};
 
@@ -17,7 +17,7 @@ const COLUMNS: &[&str] = &[
     // Every run has these.
     "state", "started_at", "finished_at", "attempt", "record",
     // Few runs have these.
-    "ticks", "error", "result", "lane", "position", "grp", "ready", "expires",
+    "ticks", "error", "result", "lane", "position", "grp", "ready", "check_at",
 ];
 const USUAL: usize = 5;
 const CHANGING: usize = 9;
@@ -60,6 +60,9 @@ impl Batch<'_> {
         }
         let ids = self.txn.new_ids(Sequence::Runs, count)?;
         let number = |id: &mut RunId| *id = ids[(*id - FIRST_PROVISIONAL_ID) as usize];
+        let events = self.cx.events.iter_mut().chain(&mut self.cx.notices);
+        let told = events.map(|event| &mut event.record.run.id);
+        told.filter(|id| **id >= FIRST_PROVISIONAL_ID).for_each(number);
         for entry in &mut self.entries {
             let Entry { schedule, first_new_run, .. } = &mut **entry;
             for run in schedule.runs.iter_mut().filter(|run| run.id >= FIRST_PROVISIONAL_ID) {
@@ -149,8 +152,7 @@ impl Batch<'_> {
     }
 }
 
-/// A run that has just joined a queue behind runs that are not in view leaves the view too, or the
-/// rules could take it for the next in line.
+/// A new run leaves the view if older ones of its lane are not in it, so it cannot jump the queue.
 fn hide_behind_unloaded(entry: &mut Entry, runs: &mut Vec<Run>) {
     let first_new = entry.first_new_run.unwrap_or(RunId::MAX);
     runs.retain(|run| {
@@ -168,7 +170,10 @@ fn group_of<'a>(entry: &'a Entry, run: &Run) -> Option<&'a str> {
 
 /// Whether the stored row of an unfinished run has nothing from `UNUSUAL` on.
 fn has_only_usual_columns(entry: &Entry, run: &Run) -> bool {
-    !run.is_pending() && run.error.is_none() && group_of(entry, run).is_none()
+    !run.is_pending()
+        && run.error.is_none()
+        && run.late_at.is_none()
+        && group_of(entry, run).is_none()
 }
 
 /// The values of `COLUMNS`.
@@ -199,6 +204,11 @@ fn row_of<'a>(entry: &'a Entry, run: &'a Run, record: &'a [u8]) -> [Param<'a>; C
         Param::Int(in_lane.map(|_| claim::rank(run, definition.options.overlap))),
         Param::Text(if is_in_line { Some(definition.group()) } else { group_of(entry, run) }),
         is_in_line.then_some(run.ready_at).into(),
-        run.finished_at.filter(|_| is_one_off).map(|at| at + definition.options.keep).into(),
+        match run.cause {
+            Cause::Enqueued => run.finished_at.map(|at| at + definition.options.keep),
+            Cause::Delivery => is_in_line.then(|| run.fired_at + delivery::KEPT_FOR),
+            _ => run.late_at,
+        }
+        .into(),
     ]
 }

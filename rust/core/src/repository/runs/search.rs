@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use strum::VariantArray;
 
-use super::{RUNNING, StoredRun};
+use super::{IS_WORK, RUNNING, StoredRun};
 use crate::error::Result;
 use crate::repository::routes::Route;
 use crate::repository::{Batch, history};
@@ -59,7 +59,7 @@ impl Batch<'_> {
         filter: &Filter,
     ) -> Result<Vec<StoredRun>> {
         let clause = format!(
-            "{condition} AND scheduled_at >= $1 AND scheduled_at < $2 ORDER BY {order} LIMIT $3 + 0"
+            "{condition} AND {IS_WORK} AND scheduled_at >= $1 AND scheduled_at < $2 ORDER BY {order} LIMIT $3 + 0"
         );
         let params: [Param<'_>; 3] =
             [filter.scheduled.start.into(), filter.scheduled.end.into(), filter.limit.into()];

@@ -118,7 +118,20 @@ fn write_small_tables(
     for worker in old_workers {
         workers::put(txn, worker.id, &worker.info, worker.lease, worker.lease_until.min(ended))?;
     }
-    let rows = routes.iter().flat_map(|route| route.iter().copied().chain([Some(0); 3]));
+    // Format 1 did not know why a schedule was dormant, and called none of them trouble.
+    let rest = [Some(0), Some(routes::SUPERSEDED)];
+    let rows = routes.iter().flat_map(|route| route.iter().copied().chain(rest));
     txn.write(&routes::PUT, &Vec::from_iter(rows.map(Param::Int)))?;
     totals::add(txn, counters, 0)
+}
+
+/// A failed upgrade is often met by a command that only meant to look.
+pub(super) fn explain(error: Error) -> Error {
+    match error {
+        Error::Unavailable(cause) => Error::Unavailable(format!(
+            "{cause}; this was in upgrading the store to format {FORMAT}, which needs the role that \
+             owns its tables, room for a second copy, and no views of your own on those tables"
+        )),
+        other => other,
+    }
 }

@@ -7,10 +7,13 @@ use foldhash::HashMap;
 use super::format1::{self, LiveRun, SCHEDULE_BITS};
 use crate::definition::{Definition, Retention};
 use crate::error::{Error, Result};
+use crate::policy::trouble::STREAK;
 use crate::repository::Batch;
 use crate::repository::routes::Route;
 use crate::run::{AttemptRecord, AttemptState, Cause, Claim, Place, Run, RunId, RunState};
-use crate::schedule::{Basis, Owner, Plan, Schedule, ScheduleId, Skips, State, Used};
+use crate::schedule::{
+    Basis, Failing, Owner, Plan, Schedule, ScheduleId, Skips, State, Trouble, Used,
+};
 use crate::store::{Param, Query, Row};
 use crate::time::Time;
 use crate::worker::Worker;
@@ -193,7 +196,17 @@ fn convert_state(
         })
     });
     let running = || runs.iter().filter(|run| run.claim.is_some());
+    let failed = runs.iter().rfind(|run| run.state == RunState::Failed || run.retrying);
+    let failing = failed.filter(|run| old.failures >= if run.retrying { STREAK } else { 1 });
+    let failing = failing.map(|run| Failing {
+        run: run.id,
+        tick: run.scheduled_at,
+        is_final: !run.retrying,
+        was_told: false,
+    });
     Ok(State {
+        trouble: failing.map(|_| Trouble { failing, ..Trouble::default() }.into()),
+        usual_duration: old.last_duration.unwrap_or_default(),
         plan: old.plan.map(|plan| Plan {
             tick: plan.tick,
             jitter: plan.jitter,

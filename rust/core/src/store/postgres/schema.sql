@@ -22,7 +22,7 @@ CREATE TABLE cron_schedule (
     route       bigint NOT NULL,
     due         bigint,
     ready       bigint,
-    trim_at     bigint,
+    check_at    bigint,
     grp         text COLLATE "C" NOT NULL,
     name        text COLLATE "C" NOT NULL UNIQUE,
     definition  text NOT NULL,
@@ -32,7 +32,7 @@ CREATE TABLE cron_schedule (
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05);
 CREATE INDEX cron_schedule_due ON cron_schedule (route, due);
 CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE ready IS NOT NULL;
-CREATE INDEX cron_schedule_trim ON cron_schedule (trim_at) WHERE trim_at IS NOT NULL;
+CREATE INDEX cron_schedule_check ON cron_schedule (check_at) WHERE check_at IS NOT NULL;
 CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
 
 CREATE TABLE cron_retired (
@@ -55,7 +55,7 @@ CREATE TABLE cron_run (
     position     bigint,
     route        bigint,
     ready        bigint,
-    expires      bigint,
+    check_at     bigint,
     record       bytea NOT NULL,
     grp          text COLLATE "C",
     handler      text,
@@ -70,7 +70,7 @@ CREATE INDEX cron_run_lane ON cron_run (schedule, lane, position) WHERE lane IS 
 CREATE INDEX cron_run_group ON cron_run (grp) WHERE grp IS NOT NULL AND ready IS NULL;
 CREATE INDEX cron_run_route ON cron_run (route, id) WHERE route IS NOT NULL;
 CREATE INDEX cron_run_ready ON cron_run (route, grp, ready, id) WHERE ready IS NOT NULL;
-CREATE INDEX cron_run_expires ON cron_run (expires) WHERE expires IS NOT NULL;
+CREATE INDEX cron_run_check ON cron_run (check_at) WHERE check_at IS NOT NULL;
 CREATE UNIQUE INDEX cron_run_unique ON cron_run (unique_key) WHERE unique_key IS NOT NULL;
 
 CREATE TABLE cron_attempt (
@@ -101,14 +101,23 @@ CREATE TABLE cron_worker (
     unreadable    text
 );
 
+-- The last one-off of each handler to have failed for good.
+CREATE TABLE cron_failure (
+    route     bigint PRIMARY KEY,
+    handler   text NOT NULL,
+    run       bigint NOT NULL,
+    failed_at bigint NOT NULL,
+    error     text NOT NULL,
+    quiet_at  bigint
+);
+
 CREATE TABLE cron_route (
-    worker       bigint NOT NULL,
-    route        bigint NOT NULL,
-    on_loop      bigint NOT NULL,
-    left_at      bigint,
-    position     bigint NOT NULL,
-    stands_by    bigint NOT NULL,
-    must_declare bigint NOT NULL,
+    worker   bigint NOT NULL,
+    route    bigint NOT NULL,
+    executor bigint NOT NULL,
+    left_at  bigint,
+    position bigint NOT NULL,
+    flags    bigint NOT NULL,
     PRIMARY KEY (worker, route)
 );
 
@@ -122,7 +131,9 @@ CREATE TABLE cron_counter (
 CREATE TABLE cron_meta (
     format            bigint PRIMARY KEY,
     -- Runs with lower ids came from format 1, where ids were not in order of time.
-    first_ordered_run bigint NOT NULL DEFAULT 1
+    first_ordered_run bigint NOT NULL DEFAULT 1,
+    message_at        bigint NOT NULL DEFAULT 0,
+    message_step      bigint NOT NULL DEFAULT 0
 );
 INSERT INTO cron_meta VALUES (2);
 
@@ -138,7 +149,7 @@ DO $$ BEGIN
            (ARRAY['timer', 'catchup', 'manual', 'backfill', 'enqueued'])[r.cause + 1] AS cause,
            cron_time(r.scheduled_at) AS scheduled_at, cron_time(r.started_at) AS started_at,
            cron_time(r.finished_at) AS finished_at, r.attempt, coalesce(r.ticks, 1) AS count, r.error
-    FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule;
+    FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule WHERE r.cause <> 5;
 EXCEPTION WHEN duplicate_table OR duplicate_object THEN NULL;
 END $$;
 

@@ -9,7 +9,7 @@ CREATE TABLE cron_schedule (
     route       INTEGER NOT NULL,
     due         INTEGER,
     ready       INTEGER,
-    trim_at     INTEGER,
+    check_at    INTEGER,
     grp         TEXT NOT NULL,
     -- The schedule itself.
     name        TEXT NOT NULL UNIQUE,
@@ -20,7 +20,7 @@ CREATE TABLE cron_schedule (
 );
 CREATE INDEX cron_schedule_due ON cron_schedule (route, due);
 CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE ready IS NOT NULL;
-CREATE INDEX cron_schedule_trim ON cron_schedule (trim_at) WHERE trim_at IS NOT NULL;
+CREATE INDEX cron_schedule_check ON cron_schedule (check_at) WHERE check_at IS NOT NULL;
 CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
 
 CREATE TABLE cron_retired (
@@ -45,10 +45,11 @@ CREATE TABLE cron_run (
     position     INTEGER,
     -- Set while it is running, and while a one-off is pending.
     grp          TEXT,
+    -- When it expires, or becomes late.
+    check_at     INTEGER,
     -- One-offs only.
     route        INTEGER,
     ready        INTEGER,
-    expires      INTEGER,
     handler      TEXT,
     definition   TEXT,
     unique_key   TEXT,
@@ -62,7 +63,7 @@ CREATE INDEX cron_run_lane ON cron_run (schedule, lane, position) WHERE lane IS 
 CREATE INDEX cron_run_group ON cron_run (grp) WHERE grp IS NOT NULL AND ready IS NULL;
 CREATE INDEX cron_run_route ON cron_run (route) WHERE route IS NOT NULL;
 CREATE INDEX cron_run_ready ON cron_run (route, grp, ready) WHERE ready IS NOT NULL;
-CREATE INDEX cron_run_expires ON cron_run (expires) WHERE expires IS NOT NULL;
+CREATE INDEX cron_run_check ON cron_run (check_at) WHERE check_at IS NOT NULL;
 CREATE UNIQUE INDEX cron_run_unique ON cron_run (unique_key) WHERE unique_key IS NOT NULL;
 
 CREATE TABLE cron_attempt (
@@ -93,14 +94,23 @@ CREATE TABLE cron_worker (
     unreadable    TEXT
 );
 
+-- The last one-off of each handler to have failed for good.
+CREATE TABLE cron_failure (
+    route     INTEGER PRIMARY KEY,
+    handler   TEXT NOT NULL,
+    run       INTEGER NOT NULL,
+    failed_at INTEGER NOT NULL,
+    error     TEXT NOT NULL,
+    quiet_at  INTEGER
+);
+
 CREATE TABLE cron_route (
-    worker       INTEGER NOT NULL,
-    route        INTEGER NOT NULL,
-    on_loop      INTEGER NOT NULL,
-    left_at      INTEGER,
-    position     INTEGER NOT NULL,
-    stands_by    INTEGER NOT NULL,
-    must_declare INTEGER NOT NULL,
+    worker   INTEGER NOT NULL,
+    route    INTEGER NOT NULL,
+    executor INTEGER NOT NULL,
+    left_at  INTEGER,
+    position INTEGER NOT NULL,
+    flags    INTEGER NOT NULL,
     PRIMARY KEY (worker, route)
 ) WITHOUT ROWID;
 
@@ -115,9 +125,11 @@ CREATE TABLE cron_meta (
     -- Runs with lower ids came from format 1, where ids were not in order of time.
     first_ordered_run INTEGER NOT NULL,
     last_schedule     INTEGER NOT NULL,
-    last_run          INTEGER NOT NULL
+    last_run          INTEGER NOT NULL,
+    message_at        INTEGER NOT NULL,
+    message_step      INTEGER NOT NULL
 );
-INSERT INTO cron_meta VALUES (1, 0, 0);
+INSERT INTO cron_meta VALUES (1, 0, 0, 0, 0);
 
 -- The documented views. They use nothing that needs a recent SQLite.
 
@@ -135,7 +147,7 @@ FROM (
                         WHEN 4 THEN 'enqueued' END AS cause,
            r.scheduled_at AS a, (r.scheduled_at % 1000000 + 1000000) % 1000000 AS a_us,
            r.started_at AS b, r.finished_at AS c, r.attempt, coalesce(r.ticks, 1) AS count, r.error
-    FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule
+    FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule WHERE r.cause <> 5
 );
 
 CREATE VIEW schedules AS

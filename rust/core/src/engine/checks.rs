@@ -1,4 +1,4 @@
-//! Deletes the finished runs that have been kept for long enough, a little at a time.
+//! Makes the checks that fall due, a few at a time: expiry, deadlines and reminders.
 
 use std::sync::Arc;
 
@@ -8,10 +8,10 @@ use crate::repository::session::Session;
 use crate::store::Access;
 use crate::time::{Span, Time};
 
-/// Once it has caught up it waits this long, so that runs go in batches.
+/// Once it has caught up it waits this long, so that they are made in batches.
 const PAUSE: Span = Span::SECOND;
 
-pub struct Expiry {
+pub struct Checks {
     clock: Arc<Clock>,
     /// When the last pass was, if it found anything.
     found_at: Option<Time>,
@@ -19,12 +19,12 @@ pub struct Expiry {
     pause_ends: Time,
 }
 
-impl Expiry {
-    pub fn new(clock: Arc<Clock>) -> Expiry {
-        Expiry { clock, found_at: None, pause_ends: Time::MIN }
+impl Checks {
+    pub fn new(clock: Arc<Clock>) -> Checks {
+        Checks { clock, found_at: None, pause_ends: Time::MIN }
     }
 
-    /// When to make the next pass, given when the first run expires.
+    /// When to make the next pass, given when the first check is due.
     pub fn next_pass(&self, first: Option<Time>) -> Option<Time> {
         let is_behind = first? <= self.found_at.unwrap_or(Time(i64::MIN));
         if is_behind || self.clock.is_manual() {
@@ -39,7 +39,7 @@ impl Expiry {
 
     pub fn pass(&mut self, session: &mut Session) -> Result<()> {
         let (found, now) =
-            session.with(Access::Write, |batch| Ok((batch.expire()?, batch.cx.now)))?;
+            session.with(Access::Write, |batch| Ok((batch.make_checks()?, batch.cx.now)))?;
         (self.found_at, self.pause_ends) = (found.then_some(now), self.clock.steady() + PAUSE);
         Ok(())
     }
