@@ -1,19 +1,37 @@
 """Writes to the `zenzip` logger from the scheduler's threads."""
 
+import atexit
 import logging
+import os
 import traceback
 
 from zenzip import _core
+from zenzip._flood import Limiter
 from zenzip._tracebacks import format_error
 from zenzip._wording import printable
 
 log = logging.getLogger("zenzip")
 
 
+def _write(level: int, message: str) -> None:
+    emit(log.makeRecord(log.name, level, "", 0, "%s", (printable(message),), None))
+
+
+_limiter = Limiter(_write)
+flush = _limiter.flush
+atexit.register(flush)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_limiter.reset)
+
+
+def _is_wanted(level: int, text: str) -> bool:
+    return log.isEnabledFor(level) and _limiter.admits(level, text)
+
+
 def failure(subject: str, error: BaseException) -> str:
     """Logs that `subject` failed, and returns the traceback."""
     text = format_error(error)
-    if log.isEnabledFor(logging.ERROR):
+    if _is_wanted(logging.ERROR, f"{subject} failed\n{text}"):
         details = (type(error), error, error.__traceback__)
         record = log.makeRecord(log.name, logging.ERROR, "", 0, "%s failed", (subject,), details)
         record.exc_text = printable(text)
@@ -30,8 +48,8 @@ def emit(record: logging.LogRecord) -> None:
 
 
 def write(level: int, message: str) -> None:
-    if log.isEnabledFor(level):
-        emit(log.makeRecord(log.name, level, "", 0, "%s", (printable(message),), None))
+    if _is_wanted(level, message):
+        _write(level, message)
 
 
 def lacks_threads(error: Exception) -> None:
