@@ -1,15 +1,18 @@
-"""A collector for `prometheus_client`. Its series do not grow with the number of schedules."""
+"""A collector for `prometheus_client`."""
 
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from concurrent.futures import Future
 from itertools import accumulate
 from typing import TYPE_CHECKING
 
+from zenzip import _logs
 from zenzip._app import App
 from zenzip._client import Client
+from zenzip._hosts import green
 from zenzip.errors import UnknownScheduleError, ZenzipError
 
 try:
@@ -34,7 +37,8 @@ if TYPE_CHECKING:
 
 __all__ = ["Collector"]
 
-log = logging.getLogger("zenzip")
+# Prometheus waits 10 s by default, and the store would wait 30 s for a silent server.
+_PATIENCE = 4.0
 
 
 class Collector(registry.Collector):
@@ -42,7 +46,9 @@ class Collector(registry.Collector):
 
     Args:
         store: An address, a `Client` or an `App`. By default `$ZENZIP_STORE`, else `zenzip.db`.
-        schedules: Names that also get series of their own.
+        schedules: Names that get series of their own, whatever the next two say.
+        declared: Whether every declared schedule does.
+        added: Whether every added schedule does.
     """
 
     def __init__(
@@ -50,11 +56,17 @@ class Collector(registry.Collector):
         store: str | os.PathLike[str] | Client | App | None = None,
         *,
         schedules: Iterable[str] = (),
+        declared: bool = True,
+        added: bool = False,
     ) -> None:
         if isinstance(schedules, str):
             raise TypeError(f"schedules is a list of names, such as [{schedules!r}]")
         self._client = store if isinstance(store, Client | App) else Client(store, create=False)
         self._names = list(dict.fromkeys(schedules))
+        self._origins = [False] * declared + [True] * added
+        self._reported: set[str] = set()
+        self._lock = threading.Lock()
+        self._reading: tuple[threading.Thread, Future[list[Metric]]] | None = None
 
     def describe(self) -> Iterator[Metric]:
         """Without this, registering would read the store, which may not exist yet."""
@@ -62,21 +74,49 @@ class Collector(registry.Collector):
 
     def collect(self) -> Iterator[Metric]:
         try:
-            summary, statuses = self._client.summary(), list(self._statuses())
-        except ZenzipError as error:
+            metrics = self._begin_reading().result(_PATIENCE)
+        except (ZenzipError, TimeoutError, RuntimeError) as error:
             # Raising would fail the whole scrape, and lose the program's other metrics.
-            log.warning("metrics are unavailable: %s", error)
-            yield _up(False)
-            return
-        yield _up(True)
-        yield from _totals(summary)
-        if self._names:
-            yield from _by_schedule(statuses)
+            reason = str(error) or f"the store has not answered within {_PATIENCE:g} s"
+            _logs.write(logging.WARNING, f"metrics are unavailable: {reason}")
+            metrics = [_up(False)]
+        yield from metrics
 
-    def _statuses(self) -> Iterator[Status]:
+    def _begin_reading(self) -> Future[list[Metric]]:
+        """Scrapes share a read that is under way, so a silent server ties up only one thread."""
+        future: Future[list[Metric]] = Future()
+
+        def read() -> None:
+            try:
+                future.set_result(green.call(self._read))
+            except Exception as error:
+                future.set_exception(error)
+
+        with self._lock:
+            # After a fork, the thread is gone and its future will never be done.
+            if not self._reading or self._reading[1].done() or not self._reading[0].is_alive():
+                thread = threading.Thread(target=read, name="zenzip-metrics", daemon=True)
+                thread.start()
+                self._reading = thread, future
+            return self._reading[1]
+
+    def _read(self) -> list[Metric]:
+        summary = self._client.summary()
+        statuses = {
+            status.name: status
+            for added in self._origins
+            for status in self._client.status(added=added)
+        }
+        unknown = []
         for name in self._names:
-            with suppress(UnknownScheduleError):
-                yield self._client.status(name)
+            try:
+                statuses[name] = statuses.get(name) or self._client.status(name)
+            except UnknownScheduleError as error:
+                unknown.append(name)
+                if name not in self._reported:
+                    self._reported.add(name)
+                    _logs.write(logging.WARNING, f"metrics: {error}")
+        return [_up(True), *_totals(summary), *_by_schedule(statuses.values(), unknown)]
 
 
 def _up(is_up: bool) -> Metric:
@@ -90,6 +130,7 @@ def _totals(summary: Summary) -> Iterator[Metric]:
     for outcome, count in summary.outcomes.items():
         runs.add_metric([outcome], count)
     yield runs
+    yield _trouble(summary)
     yield CounterMetricFamily("zenzip_retries", "Failed attempts due a retry.", summary.retries)
     yield _histogram(
         "lateness", "From when a timer run was due until it started.", summary.lateness
@@ -112,24 +153,37 @@ def _totals(summary: Summary) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"zenzip_{name}", meaning, value)
 
 
+def _trouble(summary: Summary) -> Metric:
+    gauge = GaugeMetricFamily("zenzip_trouble", "Problems that health reports.", labels=["kind"])
+    for kind, count in summary.trouble.items():
+        gauge.add_metric([kind], count)
+    return gauge
+
+
 def _histogram(name: str, meaning: str, histogram: Histogram) -> Metric:
     bounds, counts = zip(*histogram.buckets, strict=True)
     buckets = list(zip(map(floatToGoString, bounds), accumulate(counts), strict=True))
     return HistogramMetricFamily(f"zenzip_run_{name}_seconds", meaning, buckets, histogram.sum)
 
 
-def _by_schedule(statuses: list[Status]) -> list[GaugeMetricFamily]:
-    def gauge(name: str, meaning: str) -> GaugeMetricFamily:
-        return GaugeMetricFamily(f"zenzip_schedule_{name}", meaning, labels=["schedule"])
+def _by_schedule(statuses: Iterable[Status], unknown: list[str]) -> list[GaugeMetricFamily]:
+    def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+        return GaugeMetricFamily(f"zenzip_schedule_{name}", meaning, labels=["schedule", *labels])
 
     success = gauge("last_success_timestamp_seconds", "When it last succeeded.")
     failures = gauge("failures", "Its failed attempts in a row.")
     backlog = gauge("backlog_runs", "Its runs that wait to start or to retry.")
+    trouble = gauge("trouble", "Present while it has a problem of this kind.", "kind")
+    absent = gauge("unknown", "Present if it was asked for by name, and is not in the store.")
+    for name in unknown:
+        absent.add_metric([name], 1)
     for status in statuses:
+        for kind in dict.fromkeys(problem.kind for problem in status.problems):
+            trouble.add_metric([status.name, kind], 1)
         success.add_metric([status.name], _stamp(status.last_success))
         failures.add_metric([status.name], status.failures)
         backlog.add_metric([status.name], status.pending)
-    return [success, failures, backlog]
+    return [success, failures, backlog, trouble, absent]
 
 
 def _stamp(moment: datetime | None) -> float:

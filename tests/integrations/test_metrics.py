@@ -2,6 +2,10 @@
 
 import json
 import runpy
+import socket
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -52,11 +56,11 @@ def test_it_counts_what_happened(app, clock, store):
     assert {key: seen[key] for key in expected} == expected
 
 
-def test_series_do_not_grow_with_schedules(client):
+def test_series_do_not_grow_with_added_schedules(client):
     before = scrape(Collector(client))
     client.add_many([{"name": f"job-{n}", "handler": "work", "every": "1h"} for n in range(500)])
     after = scrape(Collector(client))
-    assert after.keys() == before.keys() and len(after) < 50
+    assert after.keys() == before.keys() and len(after) < 60
     assert after["dormant_schedules"] == 500
 
 
@@ -69,7 +73,59 @@ def test_chosen_schedules_get_series_of_their_own(client):
         f"schedule_last_success_timestamp_seconds {name}": 0,
         f"schedule_failures {name}": 0,
         f"schedule_backlog_runs {name}": 1,
+        "schedule_unknown absent": 1,
     }
+
+
+@pytest.mark.parametrize(
+    ("choice", "names"),
+    [
+        ({}, {"declared"}),
+        ({"added": True}, {"declared", "added"}),
+        ({"declared": False}, set()),
+        ({"schedules": ["declared", "added"]}, {"declared", "added"}),
+    ],
+)
+def test_which_schedules_are_exported(app, client, choice, names):
+    app.schedule("declared", "@daily", lambda: None)
+    app.start()
+    client.add("added", "@daily", handler="work")
+    seen = scrape(Collector(client, **choice))
+    assert {key.split()[1] for key in seen if key.startswith("schedule_failures")} == names
+
+
+def test_trouble_is_exported_until_it_ends(app, clock, client):
+    divisors = [1, 0]
+    app.schedule("etl", "0 * * * *", lambda: 1 / divisors.pop())
+    app.start()
+
+    def trouble():
+        seen = scrape(Collector(client))
+        return {key: value for key, value in seen.items() if "trouble" in key and value}
+
+    clock.advance("1h")
+    assert trouble() == {"trouble failing": 1, "schedule_trouble failing etl": 1}
+    clock.advance("1h")
+    assert trouble() == {}
+    app.stop()
+    assert trouble() == {"trouble no_process": 1}
+
+
+def test_a_mistyped_name_is_logged_once(client, caplog):
+    client.add("report", "@daily", handler="work")
+    collector = Collector(client, schedules=["reprot"])
+    assert [scrape(collector)["schedule_unknown reprot"] for _ in range(2)] == [1, 1]
+    assert len([it for it in caplog.messages if "reprot" in it]) == 1
+
+
+def test_every_scrape_of_a_silent_server_answers_in_time_on_one_thread():
+    with socket.create_server(("127.0.0.1", 0)) as silent, ThreadPoolExecutor(5) as pool:
+        collector = Collector(f"postgresql://me@127.0.0.1:{silent.getsockname()[1]}/jobs")
+        for _ in range(2):
+            began = time.monotonic()
+            assert list(pool.map(scrape, [collector] * 5)) == [{"up": 0}] * 5
+            assert time.monotonic() - began < 5
+        assert [it.name for it in threading.enumerate()].count("zenzip-metrics") == 1
 
 
 def test_an_unreadable_store_is_down_and_is_not_created(tmp_path):
