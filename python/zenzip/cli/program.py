@@ -18,6 +18,7 @@ from zenzip.cli.commands import (
     dashboard,
     health,
     history,
+    notify,
     pause,
     processes,
     prune,
@@ -32,6 +33,11 @@ from zenzip.errors import ZenzipError
 
 # A store's URL given as the wrong argument is quoted in the error, so passwords are masked.
 _PASSWORD = re.compile(r"(:/+[^:/\s]*:).*(?=@)|(password\s*=\s*).*", re.IGNORECASE)
+# Any part of a URL for messages or pings may be its secret, so only the scheme is left.
+_SECRET_URL = re.compile(
+    r"\b(?!postgres|sqlite|file:)([a-z0-9]{2,}:/+)[^/\s'\"]\S*?(?=['\")]*[.,:;]?(?:\s|$))",
+    re.IGNORECASE,
+)
 
 
 @click.group(
@@ -43,6 +49,7 @@ _PASSWORD = re.compile(r"(:/+[^:/\s]*:).*(?=@)|(password\s*=\s*).*", re.IGNORECA
         status.status,
         history.history,
         health.health,
+        notify.notify,
         processes.processes,
         trigger.trigger,
         pause.pause,
@@ -88,4 +95,4 @@ def _execute() -> int:
 
 def _complain(message: str) -> None:
     line = " ".join(message.split("\n"))
-    output.remark("error", _PASSWORD.sub(r"\1\2***", line))
+    output.remark("error", _SECRET_URL.sub(r"\1***", _PASSWORD.sub(r"\1\2***", line)))

@@ -1,0 +1,1 @@
+"""Tells the outside world how runs went: messages, and pings to a monitor."""
