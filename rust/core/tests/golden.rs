@@ -9,7 +9,8 @@ use zenzip_core::repository::codec::{self, Page};
 use zenzip_core::repository::routes::Route;
 use zenzip_core::run::{AttemptRecord, AttemptState, Cause, Claim, Place, Run, RunState};
 use zenzip_core::schedule::{
-    Added, Basis, Counts, Dropped, History, Kept, Lane, Past, Plan, Skips, Stage, State, Used,
+    Added, Basis, Counts, Dropped, Failing, History, Kept, Lane, Missed, Past, Plan, Skips, Stage,
+    State, Trouble, Used,
 };
 use zenzip_core::time::{Span, Time};
 
@@ -36,6 +37,10 @@ const STATE: &str = concat!(
 const PAST: &str = concat!(
     "02090000000000000000ca01360a016112150a016211010000000000000019020000000000000018012210030000",
     "000000000004000000000000002a060a0163120164"
+);
+const TROUBLE: &str = concat!(
+    "02090000000000000000d201490a0d0801110200000000000000180112140903000000000000001104000000",
+    "000000001805190600000000000000210700000000000000290800000000000000310900000000000000d8010a"
 );
 const PAGE: &str = "020a04a21f0a0f10e607";
 const RUN: &str = concat!(
@@ -102,6 +107,36 @@ fn a_schedules_past() {
     let state = State { past: Some(past.into()), ..State::default() };
     assert_eq!(hex(|out| codec::encode_state(&state, &Counts::default(), out)), PAST);
     assert_eq!(codec::decode_state(&bytes(PAST)), Ok((state, Counts::default())));
+}
+
+#[test]
+fn a_schedules_trouble() {
+    let trouble = Trouble {
+        failing: Some(Failing { run: 1, tick: Time(2), is_final: true, was_told: false }),
+        missed: Some(Missed { first: Time(3), end: Time(4), count: 5 }),
+        late: Some(Time(6)),
+        unfired: Some(Time(7)),
+        remind_at: Some(Time(8)),
+        quiet_at: Some(Time(9)),
+    };
+    let usual_duration = Span::SECOND * 10;
+    let state = State { trouble: Some(trouble.into()), usual_duration, ..State::default() };
+    assert_eq!(hex(|out| codec::encode_state(&state, &Counts::default(), out)), TROUBLE);
+    assert_eq!(codec::decode_state(&bytes(TROUBLE)), Ok((state, Counts::default())));
+}
+
+#[test]
+fn an_event_in_a_digest() {
+    let stored = concat!(
+        r#"{"notices":[{"kind":"run:late","is_reminder":true,"schedule":"s","zone":"Asia/Tokyo","#,
+        r#""id":9,"state":1,"cause":2,"scheduled_at":3,"fired_at":4,"started_at":5,"#,
+        r#""finished_at":6,"attempt":7,"count":8,"key_seed":10,"error":"e","args":"{}","#,
+        r#""result":"0"}],"names":["n"],"counts":{"run:late":2}}"#
+    );
+    let digest = codec::decode_digest(stored).unwrap();
+    let run = &digest.notices[0].record.run;
+    assert_eq!((run.id, run.state, run.cause), (9, RunState::Failed, Cause::Manual));
+    assert_eq!(codec::encode_digest(digest), stored);
 }
 
 #[test]

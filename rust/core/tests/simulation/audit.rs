@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use zenzip_core::definition::FOREVER;
 use zenzip_core::dispatch::attempt::Attempt;
+use zenzip_core::event::EventKind;
 use zenzip_core::policy::Log;
+use zenzip_core::repository::codec;
 use zenzip_core::run::{AttemptRecord, AttemptState, ClaimId, Run, RunId, RunState};
 use zenzip_core::schedule::{Owner, Schedule};
 use zenzip_core::time::{Span, Time};
@@ -44,6 +46,8 @@ pub struct Audit {
     keys: BTreeMap<RunId, String>,
     /// For each key, the work that it names: a run that was asked for, or a tick.
     work: BTreeMap<String, (Owner, Option<RunId>, Time)>,
+    /// For each event and run, the delivery that a listener finished with.
+    heard: BTreeMap<(EventKind, RunId), RunId>,
     eras: BTreeMap<Owner, Vec<Era>>,
 }
 
@@ -111,6 +115,27 @@ impl Audit {
         earlier.push(self.executions.len());
         self.executions.push(Execution { token: run.token, raised: None });
         self.executions.len() - 1
+    }
+
+    /// An event may be delivered again after a crash, but is never stored twice.
+    pub fn heard(&mut self, delivery: &Attempt) {
+        let event = codec::decode_event(delivery.run.args.as_deref().unwrap()).unwrap();
+        let (run, id) = (&event.record.run, delivery.run.id);
+        // A late tick that nobody has fired has no run.
+        if run.id != 0 {
+            assert_eq!(*self.heard.entry((event.kind, run.id)).or_insert(id), id, "{event:?}");
+        }
+        self.count(event.kind.into(), 1);
+        self.count("delivery after a crash", delivery.run.was_lost.into());
+    }
+
+    /// Whatever was killed when, each failed run and each missed row is told of, and no other.
+    pub fn check_told(&self, run: &Run) {
+        for (kind, state) in
+            [(EventKind::Failed, RunState::Failed), (EventKind::Missed, RunState::Missed)]
+        {
+            assert_eq!(self.heard.contains_key(&(kind, run.id)), run.state == state, "{run:?}");
+        }
     }
 
     pub fn ended(&mut self, execution: usize, raised: bool) {

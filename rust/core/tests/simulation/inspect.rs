@@ -31,7 +31,7 @@ impl Inspector {
         self.0.with(Access::Read, |batch| batch.txn.last_id(Sequence::Runs)).unwrap()
     }
 
-    fn count(&mut self, from: &str) -> usize {
+    pub fn count(&mut self, from: &str) -> usize {
         let sql = format!("SELECT count(*) FROM {from}");
         self.0.with(Access::Read, |batch| batch.txn.number(&sql, &[])).unwrap().unwrap() as usize
     }

@@ -62,6 +62,11 @@ fn promises_hold_under_faults() {
         "output of a lost attempt",
         "removed",
         "restored",
+        "run:failed",
+        "run:recovered",
+        "run:missed",
+        "run:late",
+        "delivery after a crash",
     ] {
         assert!(total.get(what) > Some(&0), "no seed had anything {what}");
     }

@@ -31,6 +31,8 @@ pub struct Process {
     pub faults: Arc<Mutex<Faults>>,
     pub threads: usize,
     pub declared: Vec<Recipe>,
+    /// Deliveries, and when their listeners return.
+    pub listeners: Vec<(Time, Arc<Attempt>)>,
     pub handlers: Vec<Handler>,
     pub wakes: Time,
     pub stalled_until: Time,
@@ -44,6 +46,7 @@ impl Process {
         self.handlers
             .iter()
             .map(|handler| handler.ends)
+            .chain(self.listeners.iter().map(|(ends, _)| *ends))
             .fold(self.wakes, Time::min)
             .max(self.stalled_until)
     }
@@ -66,6 +69,11 @@ impl Process {
             dispatcher.finish(&handler.attempt, ending);
         }
 
+        for (_, delivery) in self.listeners.extract_if(.., |(ends, _)| *ends <= now) {
+            audit.heard(&delivery);
+            dispatcher.finish(&delivery, Ending::Returned(None));
+        }
+
         let sleep = self.engine.turn().expect("no injected fault is a lasting one");
         self.has_stopped = sleep.is_none();
         self.wakes = now + sleep.unwrap_or_default();
@@ -81,6 +89,10 @@ impl Process {
             self.wakes = self.wakes.min(now + wait);
             return;
         }
+
+        let delay = |rng: &mut Rng| Span::millis(if is_calm { 1 } else { rng.i64(0..700) });
+        self.listeners
+            .extend(dispatcher.take_deliveries().into_iter().map(|it| (now + delay(rng), it)));
 
         let busy = self
             .handlers

@@ -107,6 +107,7 @@ impl Recipe {
                 ("catchup", text(&["run_once", "all"])),
                 ("grace", numbers(&[0.0, 0.5, 30.0])),
                 ("jitter", numbers(&[0.2, 0.5])),
+                ("deadline", numbers(&[2.0])),
                 ("jitter_mode", text(&["around"])),
             ],
         ));

@@ -9,6 +9,7 @@ use zenzip_core::definition::Retention;
 use zenzip_core::engine::Declarations;
 use zenzip_core::engine::{Drive, Engine, Settings};
 use zenzip_core::error::Error;
+use zenzip_core::event::{Channel, EventKind};
 use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
 use zenzip_core::run::{Record, Run, RunId, RunState};
@@ -44,6 +45,7 @@ pub struct World {
     processes: Vec<Process>,
     audit: Audit,
     may_go_back: bool,
+    has_listeners: bool,
     last_jump: Time,
     has_redeployed: bool,
     is_calm: bool,
@@ -67,6 +69,7 @@ impl World {
         World {
             recipes: schedules,
             may_go_back: rng.u8(..3) == 0,
+            has_listeners: rng.bool(),
             rng,
             clocks,
             address,
@@ -151,7 +154,13 @@ impl World {
     fn check_history(&mut self) {
         self.inspector.check_tables();
         let (all, now) = (self.history(None), self.clocks.wall());
+        if !self.has_listeners {
+            assert_eq!(self.inspector.count("cron_run WHERE cause = 5"), 0, "events pile up");
+        }
         for run in &all {
+            if self.has_listeners && run.finished_at < Some(now - Span::SECOND) {
+                self.audit.check_told(run);
+            }
             let attempts = self.control.attempts(run.id).unwrap().into_iter();
             self.audit
                 .check_run(run, &Vec::from_iter(attempts.map(|(it, output, _)| (it, output))));
@@ -226,12 +235,15 @@ impl World {
         let declared = Vec::from_iter(declared.cloned());
         let handler = (is_calm || rng.u8(..6) > 0)
             .then(|| (HANDLER.into(), [Executor::Thread, Executor::Loop][rng.usize(..2)]));
+        let kinds = [EventKind::Failed, EventKind::Recovered, EventKind::Missed, EventKind::Late];
+        let listeners = (kinds.into_iter().filter(|_| self.has_listeners))
+            .map(|kind| (Channel::Listeners(kind).handler(), Executor::Listener));
         let declarations = Declarations {
             declared: declared
                 .iter()
                 .map(|schedule| (schedule.declaration(), schedule.kind))
                 .collect(),
-            handlers: handler.into_iter().collect(),
+            handlers: handler.into_iter().chain(listeners).collect(),
         };
         let settings = Settings {
             scheduler_tick: Span::millis(250),
@@ -265,6 +277,7 @@ impl World {
             faults,
             threads,
             declared,
+            listeners: Vec::new(),
             handlers: Vec::new(),
             wakes: now,
             stalled_until: now,
