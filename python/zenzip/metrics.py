@@ -146,7 +146,7 @@ def _totals(summary: Summary) -> Iterator[Metric]:
         ("running_runs", "Runs in progress.", summary.running),
         ("live_processes", "Processes that run schedules.", summary.processes),
         ("schedules", "Stored schedules.", summary.schedules),
-        ("failing_schedules", "Schedules whose last attempt failed.", summary.failing),
+        ("failing_schedules", "Schedules that health calls failing.", summary.failing),
         ("paused_schedules", "Schedules that are paused.", summary.paused),
         ("dormant_schedules", "Schedules that no live process can run.", summary.dormant),
     ]:

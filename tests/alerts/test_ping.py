@@ -4,6 +4,7 @@ import threading
 import time
 import uuid
 from base64 import b64encode
+from queue import SimpleQueue
 
 import pytest
 
@@ -52,23 +53,22 @@ def test_a_silent_monitor_holds_up_no_job_and_no_other_monitor(app, clock, new_w
     slow.expect(40)
 
 
-def test_the_apps_ping_stops_while_health_is_not_ok(new_app, clock, web):
+def test_the_apps_ping_stops_while_health_is_not_ok(new_app, clock, web, monkeypatch):
     app = new_app(ping=f"http://{web.host}/app")
-    divisor = 0
-    app.schedule("etl", "5,20 * * * *", lambda: 1 / divisor)
-
-    def pings_during(duration):
-        """Stopping sends every ping that waits."""
-        web.received.clear()
-        with app:
-            clock.advance(duration)
-        return len(web.received)
-
-    assert pings_during("4m") in (4, 5)
-    pings_during("2m")
-    assert pings_during("10m") == 0
-    divisor = 1
-    assert pings_during("7m") in (3, 4)
+    divisors = [1, 0]
+    app.schedule("etl", "30 2,6 * * * *", lambda: 1 / divisors.pop())
+    checkers, health = SimpleQueue(), app.health
+    monkeypatch.setattr(app, "health", lambda: checkers.put(threading.current_thread()) or health())
+    earlier = ping_threads()
+    app.start()
+    pings = []
+    for _ in range(9):
+        # The clock does not wait for the check of health, or for its ping.
+        checkers.get(timeout=20).join()
+        eventually(lambda: not ping_threads() - earlier)
+        pings.append(len(web.received))
+        clock.advance("1m")
+    assert pings == [1, 2, 3, 3, 3, 3, 3, 4, 5]
 
 
 def test_a_tick_process_gets_its_pings_out(web, tmp_path):

@@ -38,5 +38,5 @@ def test_each_failure_is_reported_once_and_without_secrets(launch, new_web):
     events = [it for it in map(json.loads, filter(None, sent.splitlines())) if "tags" in it]
     hangs, raises = sorted(events, key=lambda it: it["tags"]["schedule"])
     assert raises["exception"]["values"][0]["type"] == "ZeroDivisionError"
-    assert hangs["message"].startswith("hangs failed: timed out")
+    assert hangs["message"].startswith("hangs failed: TimeoutError: timed out")
     assert monitor.received and b"s3cr3t" not in sent

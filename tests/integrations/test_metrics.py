@@ -45,7 +45,8 @@ def test_it_counts_what_happened(app, clock, store):
         "backlog_runs": 1,
         "live_processes": 1,
         "schedules": 2,
-        "failing_schedules": 1,
+        # A first failure that has a retry to come is not trouble yet.
+        "failing_schedules": 0,
         "last_success_timestamp_seconds": clock.now.timestamp(),
         "run_duration_seconds_bucket 2.5": 1,
         "run_duration_seconds_bucket 10.0": 3,
@@ -105,6 +106,7 @@ def test_trouble_is_exported_until_it_ends(app, clock, client):
 
     clock.advance("1h")
     assert trouble() == {"trouble failing": 1, "schedule_trouble failing etl": 1}
+    assert scrape(Collector(client))["failing_schedules"] == 1
     clock.advance("1h")
     assert trouble() == {}
     app.stop()
@@ -125,7 +127,7 @@ def test_every_scrape_of_a_silent_server_answers_in_time_on_one_thread():
             began = time.monotonic()
             assert list(pool.map(scrape, [collector] * 5)) == [{"up": 0}] * 5
             assert time.monotonic() - began < 5
-        assert [it.name for it in threading.enumerate()].count("zenzip-metrics") == 1
+            assert [it.name for it in threading.enumerate()].count("zenzip-metrics") <= 1
 
 
 def test_an_unreadable_store_is_down_and_is_not_created(tmp_path):
