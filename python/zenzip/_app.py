@@ -12,7 +12,7 @@ from zenzip._alerts.notifier import Notifier
 from zenzip._clock import Clock, core_clock
 from zenzip._control.calls import Controls
 from zenzip._control.context import StoreHandle
-from zenzip._declaring.events import Subscription, Listeners, check_event
+from zenzip._declaring.events import Listeners, Subscription, check_event
 from zenzip._declaring.handlers import Function
 from zenzip._declaring.registry import Registry, no_handler
 from zenzip._declaring.wrappers import Wrapper

@@ -130,7 +130,8 @@ class Status:
 
 
 def status_from(fields: dict[str, Any]) -> Status:
-    return Status(**fields | {"problems": [Problem(**it) for it in fields["problems"]]})
+    fields["problems"] = [Problem(**it) for it in fields["problems"]]
+    return Status(**fields)
 
 
 class Problem(str):

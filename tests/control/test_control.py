@@ -300,10 +300,10 @@ def test_health_reports_overdue_ticks_streaks_and_no_live_process(new_app, clock
     app.start()
     assert client.health().ok
     clock.jump("62m")
-    assert client.health().problems == ["schedule 'x' is overdue by 2m"]
+    assert problems() == [("overdue", "x")] and "overdue by 2m" in client.health().problems[0]
     for _ in range(3):
         app.run_due()
-        assert problems() == ([("failing", "x")] if app.status("x").failures == 3 else [])
+        assert problems() == [("failing", "x")]
         clock.jump("1h")
     assert "failed 3 times in a row: 'ZeroDivisionError" in client.health().problems[0]
     assert names(client.status(troubled=True)) == ["x"]
@@ -376,4 +376,5 @@ def test_a_web_endpoint_can_return_the_values(client):
     values = [client.trigger("x"), client.status("x"), client.health(), client.summary()]
     run, status, health, _ = (TypeAdapter(type(it)).dump_python(it, mode="json") for it in values)
     assert (run["state"], status["pending"]) == ("pending", 1)
-    assert health == {"ok": False, "problems": ["no live process is running these schedules"]}
+    problem = "no live process is running these schedules; start one"
+    assert health == {"ok": False, "problems": [problem]}

@@ -122,7 +122,7 @@ def test_a_thread_that_ignores_its_timeout_holds_its_slot_and_is_reported(new_ap
         run.wait("10ms")
     release.set()
     assert run.wait(10).state == "failed"
-    assert app.health().ok
+    assert [problem.kind for problem in app.health().problems] == ["failing"]
 
 
 def test_wrappers_nest_around_each_run_where_the_handler_runs(app, clock):

@@ -81,7 +81,7 @@ def _headline(notice: Notice) -> str:
             news = "is still failing" if is_reminder else "failed"
         case "run:missed", is_reminder:
             news = f"missed {wording.counted(notice.run.count, 'tick')}"
-            news += " again" if is_reminder else ""
+            news += " earlier, and has not succeeded since" if is_reminder else ""
         case "run:late", is_reminder:
             news = "is still late" if is_reminder else "is late"
         case _:

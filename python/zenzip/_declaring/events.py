@@ -39,8 +39,9 @@ class Subscription:
 def check_event(event: str) -> None:
     known = (*_CRONS, *_RUN_EVENTS)
     if not isinstance(event, str) or event not in known:
+        *others, last = map(repr, known)
         raise InvalidScheduleError(
-            f"unknown event {event!r:.200}; use one of {', '.join(map(repr, known))}"
+            f"unknown event {event!r:.200}; use {', '.join(others)} or {last}"
         )
 
 

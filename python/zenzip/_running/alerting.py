@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -33,14 +33,14 @@ class Alerting:
         finish: Callable[[Awaitable[Any]], object],
         context: Context,
     ) -> None:
-        """`finish` awaits something on the app's event loop. Listeners run in copies of `context`."""
+        """`finish` awaits on the app's event loop. Listeners run in copies of `context`."""
         self._app = app
         self._registry = registry
         self._recipients = recipients
         self._finish = finish
         self._context = context
         self._pinger = Pinger()
-        self._checking_health = threading.Lock()
+        self._health_check: Future[None] | None = None
 
     def deliver(self, attempts: list[_core.Attempt]) -> None:
         for attempt in attempts:
@@ -124,21 +124,17 @@ class Alerting:
                 subject, body = f"schedule {ping['schedule']!r}", ping["error"] or ""
                 self._pinger.send(url, ping["signal"], subject=subject, rid=ping["key"], body=body)
 
-    def heartbeat(self) -> None:
-        """While the store is slow to answer one, further ones are left out."""
-        if self._checking_health.acquire(blocking=False):
-            self._start(self._ping_if_healthy)
+    def heartbeat(self, then: Callable[[], object]) -> None:
+        self._health_check = self._start(self._ping_if_healthy)
+        self._health_check.add_done_callback(lambda _: then())
 
     def _ping_if_healthy(self) -> None:
-        try:
-            # A store that cannot be read is not healthy, and the silence says so.
-            with suppress(ZenzipError):
-                if (url := self._recipients.ping_url) and self._app.health().ok:
-                    self._pinger.send(url, "success", subject="the app")
-        finally:
-            self._checking_health.release()
+        # A store that cannot be read is not healthy, and the silence says so.
+        with suppress(ZenzipError):
+            if (url := self._recipients.ping_url) and self._app.health().ok:
+                self._pinger.send(url, "success", subject="the app")
 
     def close(self) -> None:
-        if self._checking_health.acquire(timeout=1):
-            self._checking_health.release()
+        if self._health_check is not None:
+            wait([self._health_check], timeout=1)
         self._pinger.close()

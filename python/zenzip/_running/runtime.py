@@ -187,7 +187,7 @@ class Runtime:
             case "ping":
                 self._get_alerting().ping(self.engine.take_pings())
             case "heartbeat":
-                self._get_alerting().heartbeat()
+                self._get_alerting().heartbeat(self.engine.end_heartbeat)
 
     def _start_thread(self) -> None:
         name = f"zenzip-handler-{self._threads_started + 1}"
@@ -207,6 +207,7 @@ class Runtime:
             self.flush_logs()
         # The last pings go out before the process is allowed to exit.
         self._has_served.wait()
+        _logs.flush()
         self.ended.set()
         self._announce_stop()
         self._on_end(self)

@@ -111,6 +111,10 @@ impl Engine {
         records::each(py, self.dispatcher().pings.take(), records::ping)
     }
 
+    fn end_heartbeat(&self) {
+        self.dispatcher().end_heartbeat();
+    }
+
     fn look(&self) {
         self.handle.remote.look();
     }

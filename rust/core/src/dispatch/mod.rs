@@ -8,7 +8,7 @@ mod mailbox;
 mod output;
 pub mod pool;
 
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use self::active::ActiveAttempts;
@@ -67,6 +67,8 @@ pub struct Dispatcher {
     pub logs: Mailbox<Log>,
     pub(crate) events: Mailbox<Event>,
     pub pings: Mailbox<Ping>,
+    /// Set from a `Heartbeat` request until the host has dealt with it.
+    is_checking_health: AtomicBool,
     for_loop: Mailbox<Arc<Attempt>>,
     for_listeners: Mailbox<Arc<Attempt>>,
     active: Mutex<ActiveAttempts>,
@@ -88,6 +90,7 @@ impl Dispatcher {
             logs: Mailbox::default(),
             events: Mailbox::default(),
             pings: Mailbox::default(),
+            is_checking_health: AtomicBool::new(false),
             for_loop: Mailbox::default(),
             for_listeners: Mailbox::default(),
             active: Mutex::default(),
@@ -213,6 +216,22 @@ impl Dispatcher {
             pings.drain(..).for_each(|ping| self.pings.send(ping));
             self.host_requests.send(HostRequest::Ping);
         }
+    }
+
+    /// While the store is slow to answer one heartbeat, further ones are left out.
+    pub(crate) fn ask_for_heartbeat(&self) {
+        if !self.is_checking_health.swap(true, SeqCst) {
+            self.host_requests.send(HostRequest::Heartbeat);
+        }
+    }
+
+    pub fn end_heartbeat(&self) {
+        self.is_checking_health.store(false, SeqCst);
+        self.wake_engine();
+    }
+
+    pub(crate) fn awaits_heartbeat(&self) -> bool {
+        self.is_checking_health.load(SeqCst)
     }
 
     fn queue_for_threads(&self, attempts: Vec<Arc<Attempt>>) {

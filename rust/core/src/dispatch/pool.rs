@@ -5,10 +5,14 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
 use crate::lock;
 use crate::run::ClaimId;
+
+/// A shortage of threads that is over by then is simply waited out.
+const PASSING: Duration = Duration::from_millis(500);
 
 pub struct Pool {
     state: Mutex<State>,
@@ -24,8 +28,8 @@ struct State {
     /// Threads that are starting or have been woken, and have not yet reached the queue.
     searching: usize,
     wake_ups: usize,
-    /// How many threads there were when the system refused another, until it grants one.
-    refused_at: Option<usize>,
+    /// Since when the system has been refusing another thread, and how many there are meanwhile.
+    refused: Option<(Instant, usize)>,
     closed: bool,
 }
 
@@ -95,16 +99,17 @@ impl Pool {
     pub fn forget_thread(&self) {
         let mut state = lock(&self.state);
         (state.threads, state.searching) = (state.threads - 1, state.searching - 1);
-        state.refused_at = Some(state.threads);
+        state.refused = Some((state.refused.map_or_else(Instant::now, |it| it.0), state.threads));
     }
 
     pub fn note_new_thread(&self) {
-        lock(&self.state).refused_at = None;
+        lock(&self.state).refused = None;
     }
 
     /// How many threads it can count on. Runs beyond that stay pending, where others see them.
     pub(super) fn limit(&self) -> usize {
-        lock(&self.state).refused_at.unwrap_or(self.most_threads)
+        let lasting = lock(&self.state).refused.filter(|(since, _)| since.elapsed() > PASSING);
+        lasting.map_or(self.most_threads, |(_, threads)| threads)
     }
 
     pub(crate) fn lacks_threads(&self) -> bool {

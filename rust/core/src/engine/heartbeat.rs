@@ -1,6 +1,6 @@
 //! Has the host ping the app's monitor once a minute. It comes from the engine, so it stops with it.
 
-use crate::dispatch::{Dispatcher, HostRequest};
+use crate::dispatch::Dispatcher;
 use crate::time::{Span, Time};
 
 const EVERY: Span = Span::MINUTE;
@@ -23,7 +23,7 @@ impl Heartbeat {
         // It is over a minute ahead only if the clock has been set back.
         if due <= now || due > now + EVERY {
             self.0 = Some(now + EVERY);
-            dispatcher.host_requests.send(HostRequest::Heartbeat);
+            dispatcher.ask_for_heartbeat();
         }
     }
 }

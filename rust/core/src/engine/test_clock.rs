@@ -103,7 +103,8 @@ fn settled_until(engine: &Engine, now: Time) -> Option<Time> {
     for attempt in dispatcher.active().iter() {
         until = until.min(waits_until(attempt, steady)?);
     }
-    (until > now && !dispatcher.has_events() && engine.outage.retry_at().is_none()).then_some(until)
+    let is_busy = dispatcher.has_events() || dispatcher.awaits_heartbeat();
+    (until > now && !is_busy && engine.outage.retry_at().is_none()).then_some(until)
 }
 
 /// Until when a handler is at rest, or `None` if it is to be waited for.

@@ -173,7 +173,7 @@ impl Audit {
             let ticks =
                 Vec::from_iter(runs.iter().filter(in_era).filter(|run| run.cause.is_tick()));
             let next = schedule.state.plan.filter(|_| last.is_none()).map(|plan| plan.tick);
-            self.check_era(&schedule.name, era, position > 0, &ticks, next, season);
+            self.check_era(&schedule.name, era, &eras[..position], &ticks, next, season);
         }
     }
 
@@ -222,7 +222,7 @@ impl Audit {
         &self,
         name: &str,
         era: &Era,
-        follows_another: bool,
+        earlier: &[Era],
         rows: &[&Run],
         next: Option<Time>,
         season: &Season,
@@ -250,8 +250,11 @@ impl Audit {
             return;
         };
         // The first tick is passed over if the former timing has just used it.
-        let may_be_used = follows_another && Some(expected) == after(first);
-        let may_be_restored = era.certain != RunId::MAX;
+        let is_later = Some(expected) == after(first) || (self.clock_went_back && expected > first);
+        let may_be_used = !earlier.is_empty() && is_later;
+        // A timing that comes back takes up the tick that it was owed.
+        let is_owed = expected < first && earlier.iter().any(|it| it.beat == era.beat);
+        let may_be_restored = era.certain != RunId::MAX || is_owed;
         assert!(
             expected == first || may_be_used || may_be_restored,
             "{name} began at {expected}, not {first}"
