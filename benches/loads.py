@@ -104,6 +104,26 @@ def one_offs(store: str, count: int) -> Figures:
     return {"time": (max(calls) - began) / count}
 
 
+def failures(store: str, count: int, is_heard: bool) -> Figures:
+    """Until every one-off has failed or, with a listener, until that has heard of them all."""
+
+    def fail() -> None:
+        if not is_heard:
+            hit()
+        raise ValueError("no")
+
+    logging.disable(logging.ERROR)
+    with zenzip.Client(store) as client:
+        client.enqueue_many([{"handler": "h"}] * count)
+    app, began = zenzip.App(store), time.time()
+    app.handler("h", fail)
+    if is_heard:
+        app.on("run:failed", hit)
+    with app:
+        wait_for(calls, count)
+    return {"time": (max(calls) - began) / count}
+
+
 def enqueueing(store: str, count: int) -> Figures:
     mappings = [{"handler": "h", "args": {"n": n}} for n in range(count)]
     with zenzip.Client(store) as client:

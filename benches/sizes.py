@@ -83,6 +83,7 @@ def _client_calls(client: zenzip.Client) -> dict[str, Callable[[], object]]:
         "trigger, cancel": lambda: client.cancel(client.trigger("unserved").id),
         "enqueue": lambda: client.enqueue("nobody's", delay="1d"),
         "backfill of 100": lambda: client.backfill("backfilled", PAST, PAST + timedelta(days=100)),
+        "status(troubled=True, limit=50)": lambda: client.status(troubled=True, limit=50),
         "health": client.health,
         "summary": client.summary,
         "prune": client.prune,

@@ -168,6 +168,8 @@ def loads(short: bool, server: str | None) -> Iterator[Growth]:
             )
     yield growth("one `queue` backlog", "backlog", usual // 10)
     yield growth("one-offs, all due", "one_offs")
+    for label, is_heard in [("one-offs that fail", False), ("the same, with a listener", True)]:
+        yield growth(label, "failures", usual // 10, is_heard=is_heard)
     yield growth("`enqueue_many`", "enqueueing")
     yield growth("catch-up after a day down", "catch_up")
     for count in (1, 4):

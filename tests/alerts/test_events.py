@@ -235,3 +235,36 @@ def test_an_event_outlives_the_process_that_caused_it(launch, store, handler):
     successor = launch(KILLED, store, "hears")
     assert successor.expect("told") == [handler]
     assert (successor.stop(), len(successor.said("told"))) == (0, 1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_sibling_that_does_not_listen_loses_no_event(new_app, clock, order):
+    listener, sibling = apps = [new_app(), new_app()]
+    events = listen(listener)
+    for app in apps[::order]:
+        app.schedule("x", "* * * * *", fail)
+        app.start()
+    listener.stop()
+    clock.advance("1m")
+    sibling.stop()
+    listener.start()
+    clock.advance("1s")
+    assert told(events) == ["failed x 00:01"]
+
+
+def test_a_stop_does_not_go_on_delivering_what_others_cause(new_app, clock):
+    runner, listener, heard, release = new_app(), new_app(drain="1h"), [], threading.Event()
+    listener.on("run:failed", lambda event: (heard.append(event), release.wait()))
+    runner.schedule("x", "@yearly", fail)
+    listener.schedule("own", "@yearly", noop)
+    runner.start(), listener.start()
+    runner.trigger("x").wait()
+    eventually(lambda: heard)
+    stopping = threading.Thread(target=listener.stop)
+    stopping.start()
+    eventually(lambda: not runner.status("own").active)
+    clock.advance("1s")
+    runner.trigger("x").wait()
+    release.set()
+    stopping.join()
+    assert len(heard) == 1

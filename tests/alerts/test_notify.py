@@ -101,3 +101,32 @@ def test_no_secret_reaches_the_store_or_the_log(apps, sqlite_store, clock, web, 
     stored = b"".join(it.read_bytes() for it in Path(sqlite_store).parent.iterdir())
     assert b"ZeroDivisionError" in stored and SECRET.encode() not in stored
     assert SECRET not in caplog.text + shown
+
+
+def test_a_run_that_hangs_is_told_once(new_app, clock, web):
+    app = new_app(notify=f"json://{web.host}")
+    app.schedule("poll", "*/5 * * * *", lambda tick: tick.signal.wait())
+    app.start()
+    clock.advance("3h")
+    assert "held up by a run" in web.expect(1)[0].json["message"]
+    assert titles(web) == ["schedule 'poll' is hanging"]
+
+
+def test_a_stop_sends_the_message_that_was_waiting_for_its_turn(new_app, clock, web):
+    app = new_app(notify=f"json://{web.host}")
+    for number in range(4):
+        app.schedule(f"x{number}", "@yearly", lambda: 1 / 0)
+    app.start()
+    for number in range(4):
+        app.trigger(f"x{number}")
+        clock.advance("100ms")
+    web.expect(2)
+    app.stop()
+    assert titles(web) == ["schedule 'x0' failed", "schedule 'x1' failed", "2 failed"]
+
+
+def test_a_traceback_does_not_quote_a_secret_url(app, web):
+    app.schedule("x", "@yearly", lambda: 1 / 0, ping=f"http://{web.host}/s3cr3tT0ken")
+    app.start()
+    error = app.trigger("x").wait().error
+    assert "lambda: 1 / 0" in error and SECRET not in error

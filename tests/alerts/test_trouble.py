@@ -231,3 +231,42 @@ def test_many_problems_of_one_kind_are_counted_and_hide_no_other(app, clock):
     assert [it.kind for it in app.health().problems] == ["failing"] * 21 + ["overdue"]
     assert (app.summary().failing, app.summary().trouble["overdue"]) == (300, 1)
     assert [it.name for it in app.status(troubled=True, after="x298", limit=5)] == ["x299", "z"]
+
+
+def test_a_group_that_is_held_past_the_next_tick_blocks_those_that_wait(new_app, clock):
+    app = new_app(limits={"db": 1})
+    app.handler("hog", lambda tick: tick.signal.wait())
+    app.schedule("x", "@hourly", noop, group="db")
+    app.start()
+    app.enqueue("hog", group="db")
+    for wait, expected in [("119m", []), ("1m", ["blocked x"])]:
+        clock.advance(wait)
+        assert trouble(app) == expected
+
+
+def test_a_queue_of_one_offs_that_is_moving_is_no_trouble(new_app, clock):
+    app = new_app(threads=1)
+    app.handler("h", lambda tick: tick.signal.wait("30s"))
+    app.start()
+    app.enqueue_many([{"handler": "h"}] * 20)
+    clock.advance("5m")
+    assert (app.summary().pending > 0, trouble(app)) == (True, [])
+
+
+def test_a_process_that_only_listens_takes_no_programs_place(new_app, clock):
+    program, watchdog = new_app(), new_app()
+    program.schedule("backup", "@hourly", noop)
+    watchdog.on("run:late", noop)
+    program.start(), program.stop(), watchdog.start()
+    clock.advance("2h")
+    assert trouble(watchdog) == ["overdue backup"]
+
+
+def test_the_commands_that_problems_suggest_exist(app, clock, store):
+    app.handler("mail", fail)
+    app.start()
+    run = app.enqueue("mail").wait()
+    app.add("typo", "@hourly", handler="mial")
+    assert printed("rerun", run.id, "--store", store) == f"Queued run {run.id + 1} of mail.\n"
+    printed("remove", "typo", "--store", store)
+    assert app.status() == []

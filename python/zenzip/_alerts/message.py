@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _VERBS = {
     "run:failed": "failed",
+    "run:hung": "hung",
     "run:missed": "missed",
     "run:late": "late",
     "run:recovered": "recovered",
@@ -61,13 +62,13 @@ def compose(digest: Digest, store: str, output_of: Callable[[int], str]) -> Mess
 
 
 def _tone(counts: dict[str, int]) -> Literal["success", "warning", "failure"]:
-    if "run:failed" in counts:
+    if counts.keys() & {"run:failed", "run:hung"}:
         return "failure"
     return "success" if counts.keys() == {"run:recovered"} else "warning"
 
 
 def _overview(digest: Digest, store: str) -> Iterator[str]:
-    yield from map(_headline, digest.notices)
+    yield from dict.fromkeys(map(_headline, digest.notices))
     yield f"Look further: {_command(store, 'status', '--troubled')}"
     if (rest := sum(digest.counts.values()) - len(digest.notices)) > 0:
         names = ", ".join(map(repr, digest.names))
@@ -84,9 +85,13 @@ def _headline(notice: Notice) -> str:
             news += " earlier, and has not succeeded since" if is_reminder else ""
         case "run:late", is_reminder:
             news = "is still late" if is_reminder else "is late"
+        case "run:hung", _:
+            news = "is hanging"
         case _:
             news = "recovered"
+    is_backfill = (notice.run.cause, notice.kind) == ("backfill", "run:failed")
     noun = "one-off" if notice.run.cause == "enqueued" else "schedule"
+    noun = f"a backfill of {noun}" if is_backfill else noun
     return f"{noun} {notice.schedule!r} {news}"
 
 
@@ -102,7 +107,7 @@ def _account(notice: Notice, store: str, output_of: Callable[[int], str]) -> Ite
         yield f"{'Reason' if notice.kind == 'run:missed' else 'Error'}: {reason[:_MOST_CHARACTERS]}"
     verb = "history" if is_one_off else "status"
     yield f"Look further: {_command(store, verb, name=notice.schedule)}"
-    if notice.kind in ("run:failed", "run:late"):
+    if notice.kind in ("run:failed", "run:hung", "run:late"):
         if run.error and "\n" in run.error.strip():
             yield f"\nThe end of the error:\n{_end_of(run.error)}"
         if output := _end_of(output_of(run.id)):

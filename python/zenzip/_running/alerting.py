@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
+from queue import Queue
 from typing import TYPE_CHECKING, Any
 
 from zenzip import _core, _logs
@@ -40,14 +41,15 @@ class Alerting:
         self._finish = finish
         self._context = context
         self._pinger = Pinger()
+        self._backlog: Queue[Callable[[], None] | None] = Queue()
         self._health_check: Future[None] | None = None
 
     def deliver(self, attempts: list[_core.Attempt]) -> None:
         for attempt in attempts:
             self._start(partial(self._deliver, attempt))
 
-    def _start(self, work: Callable[[], object]) -> Future[None]:
-        """At a limit on threads it does the work here, since that is when alerts matter most."""
+    def _start(self, work: Callable[[], object], *, may_block: bool = False) -> Future[None]:
+        """At a limit on threads, the reserved thread does the work, or this one if it may block."""
         done = Future[None]()
 
         def run() -> None:
@@ -59,8 +61,16 @@ class Alerting:
         try:
             threading.Thread(target=run, name="zenzip-alert", daemon=True).start()
         except RuntimeError:
-            run()
+            if may_block:
+                run()
+            else:
+                self._backlog.put(run)
         return done
+
+    def serve_backlog(self) -> None:
+        """Runs on the reserved thread, until `close`."""
+        while work := self._backlog.get():
+            work()
 
     def _deliver(self, attempt: _core.Attempt) -> None:
         try:
@@ -83,7 +93,9 @@ class Alerting:
         [run] = runs_from(self._app, [fields["run"]])
         event = RunEvent(fields["kind"], run.schedule, run)
         if listeners := self._registry.listeners.get(event.kind):
-            others = [self._start(partial(self._call, it, event)) for it in listeners[1:]]
+            others = [
+                self._start(partial(self._call, it, event), may_block=True) for it in listeners[1:]
+            ]
             self._call(listeners[0], event)
             for other in others:
                 other.result()
@@ -137,4 +149,5 @@ class Alerting:
     def close(self) -> None:
         if self._health_check is not None:
             wait([self._health_check], timeout=1)
+        self._backlog.put(None)
         self._pinger.close()

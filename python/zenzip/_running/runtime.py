@@ -98,6 +98,8 @@ class Runtime:
             self.engine = start_engine()
         except BaseException:
             self._threads.release()
+            if self._alerting is not None:
+                self._alerting.close()
             if self._loops is not None:
                 self._loops.close()
             raise
@@ -112,6 +114,8 @@ class Runtime:
         try:
             if self._host is not None or self._registry.has_async:
                 self._get_loops().prepare()
+            if self._registry.listeners or self._recipients.notifier:
+                self._get_alerting()
             # For logs, requests and the first handler. A fourth is freed for the engine's thread.
             self._threads.reserve(4)
             self._threads.release(1)
@@ -142,9 +146,9 @@ class Runtime:
         if self._alerting is None:
             context = Context()
             context.run(_serving.set, self)
-            self._alerting = Alerting(
-                self._app, self._registry, self._recipients, self._await, context
-            )
+            alerting = Alerting(self._app, self._registry, self._recipients, self._await, context)
+            self._threads.start("zenzip-alerts", alerting.serve_backlog)
+            self._alerting = alerting
         return self._alerting
 
     def _await(self, awaitable: Awaitable[Any]) -> object:

@@ -67,7 +67,9 @@ impl Engine {
         handlers: BTreeMap<String, bool>,
         channels: Vec<String>,
     ) -> PyResult<Engine> {
-        let (py, settings) = (declared.py(), settings.0.clone());
+        let sends_messages = channels.iter().any(|name| name == Channel::Messages.name());
+        let (py, settings) =
+            (declared.py(), engine::Settings { sends_messages, ..settings.0.clone() });
         let session =
             store.opener(Role::Engine { lease: settings.lease }, clock)().map_err(raise)?;
         let mut engine = engine::Engine::new(

@@ -18,6 +18,9 @@ pub enum EventKind {
     Missed,
     #[strum(serialize = "run:late")]
     Late,
+    /// It is stuck, or blocks its schedule. Only messages tell of this.
+    #[strum(serialize = "run:hung")]
+    Hung,
 }
 
 #[derive(Debug, Clone)]

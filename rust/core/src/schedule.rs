@@ -99,7 +99,10 @@ pub struct Missed {
     /// The ticks are in `first..end`.
     pub first: Time,
     pub end: Time,
+    /// How many of them have not been made up.
     pub count: u64,
+    /// Whether a run that was to make one up has failed.
+    pub has_failed: bool,
 }
 
 /// What a schedule remembers of its earlier definitions, so that a deploy can be undone.

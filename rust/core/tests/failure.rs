@@ -53,6 +53,7 @@ fn a_panic_is_logged_as_critical_and_kept_for_health() {
         tasks: 1,
         history: None,
         ping: None,
+        sends_messages: false,
         limits: [].into(),
         drive: Drive::Timer,
     };

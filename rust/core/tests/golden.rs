@@ -39,8 +39,8 @@ const PAST: &str = concat!(
     "000000000004000000000000002a060a0163120164"
 );
 const TROUBLE: &str = concat!(
-    "02090000000000000000d201490a0d0801110200000000000000180112140903000000000000001104000000",
-    "000000001805190600000000000000210700000000000000290800000000000000310900000000000000d8010a"
+    "02090000000000000000d2014b0a0d0801110200000000000000180112160903000000000000001104000000",
+    "0000000018052001190600000000000000210700000000000000290800000000000000310900000000000000d8010a"
 );
 const PAGE: &str = "020a04a21f0a0f10e607";
 const RUN: &str = concat!(
@@ -113,7 +113,7 @@ fn a_schedules_past() {
 fn a_schedules_trouble() {
     let trouble = Trouble {
         failing: Some(Failing { run: 1, tick: Time(2), is_final: true, was_told: false }),
-        missed: Some(Missed { first: Time(3), end: Time(4), count: 5 }),
+        missed: Some(Missed { first: Time(3), end: Time(4), count: 5, has_failed: true }),
         late: Some(Time(6)),
         unfired: Some(Time(7)),
         remind_at: Some(Time(8)),

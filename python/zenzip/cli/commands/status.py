@@ -62,6 +62,10 @@ def status(
         last = page[-1].name
     if last is None:
         output.say("No schedules match." if prefix or search or troubled else "No schedules.")
+    if troubled:
+        for problem in client.health().problems:
+            if problem.schedule is None:
+                output.remark("warning", problem)
     _show_totals(client)
     if last is not None and limit is not None and fetch(last, 1):
         output.say(f"There are more: add --all, --search TEXT or --after {shlex.quote(last)}")

@@ -1,6 +1,6 @@
 //! All that is wrong with a store: its schedules, its one-offs and its processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::survey::{Problem, Survey};
 use super::{Control, Presence};
@@ -85,7 +85,11 @@ impl Report {
 
     fn add_one_offs(&mut self, batch: &mut Batch<'_>, survey: &Survey) -> Result<()> {
         let (presence, now) = (&survey.presence, survey.now);
+        let mut moving = BTreeSet::new();
         for stored in batch.running_one_offs()? {
+            if stored.run.started_at.is_some_and(|at| now - at < survey.tolerance) {
+                moving.extend(stored.one_off.as_ref().map(|(handler, _)| handler.clone()));
+            }
             if let (Some((handler, _)), Some(Finding::Stuck(run, why))) =
                 (stored.one_off, trouble::stuck(&stored.run, now))
             {
@@ -95,7 +99,7 @@ impl Report {
         for failures::Failure { handler, run, error } in failures::recent(batch.txn, now)? {
             let detail = format!(
                 "has failed in the last day, most recently in run {run}: {}; see `zenzip history {} \
-                 --state failed`, and `rerun` what is still needed",
+                 --state failed`, and use `zenzip rerun` where needed. This stays for a day",
                 quoted(&error),
                 for_shell(&handler)
             );
@@ -106,13 +110,17 @@ impl Report {
             let has_limit = || {
                 presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group))
             };
-            if late < survey.tolerance || Channel::of_handler(&first.handler).is_some() {
+            // A long queue is no trouble while its runs are being taken.
+            let is_moving = first.group.is_empty() && moving.contains(&*first.handler);
+            if late < survey.tolerance || is_moving || Channel::of_handler(&first.handler).is_some()
+            {
                 continue;
             } else if !presence.serves(first.route) {
                 let detail = format!(
                     "has a run overdue by {}, and no live process has that handler; register it \
-                     with app.handler, or cancel its runs",
-                    late.rough()
+                     with app.handler, or cancel the runs in `zenzip history {} --state pending`",
+                    late.rough(),
+                    for_shell(&first.handler)
                 );
                 self.about_handler(Kind::Overdue, &first.handler, &detail);
             } else if first.group.is_empty() {

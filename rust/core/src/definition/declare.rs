@@ -278,6 +278,12 @@ fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<
         let pauses = options.retries != FOREVER || wait > Span::ZERO;
         given.only_if(key, pauses, "endless retries need a wait between them, such as '1s'")?;
     }
+    let has_time = options.deadline.is_none_or(|deadline| deadline > options.jitter);
+    given.only_if(
+        "deadline",
+        has_time,
+        "it counts from the tick, so it must be longer than jitter",
+    )?;
     if options.jitter_mode == JitterMode::Around && options.jitter > Span::ZERO {
         let half = match &timing.rule {
             Rule::Cron(cron) => cron.shortest_gap() / 2,

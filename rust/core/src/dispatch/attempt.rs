@@ -35,6 +35,7 @@ pub struct Attempt {
     /// Whether it counts against `tasks` rather than `threads`.
     pub(super) is_task: AtomicBool,
     finished: AtomicBool,
+    hangs: AtomicBool,
     reason: OnceLock<Reason>,
     /// Whether the handler has looked at the signal since it was aborted.
     was_seen: AtomicBool,
@@ -71,6 +72,7 @@ impl Attempt {
             on_thread: AtomicBool::new(executor == Executor::Thread),
             is_task: AtomicBool::new(executor == Executor::Loop),
             finished: AtomicBool::new(false),
+            hangs: AtomicBool::new(false),
             reason: OnceLock::new(),
             was_seen: AtomicBool::new(false),
             parks: Mutex::default(),
@@ -149,6 +151,14 @@ impl Attempt {
     pub(crate) fn wake(&self) {
         let _waiters_are_asleep = lock(&self.parks);
         self.wake_up.notify_all();
+    }
+
+    pub(crate) fn is_known_to_hang(&self) -> bool {
+        self.hangs.load(Relaxed)
+    }
+
+    pub(crate) fn note_hang(&self) {
+        self.hangs.store(true, Relaxed);
     }
 
     pub fn is_finished(&self) -> bool {

@@ -83,12 +83,11 @@ impl Declarations {
             }
             batch.save()?;
         }
-        let has_only_handlers =
-            self.declared.is_empty() && self.handlers.values().any(|it| *it != Executor::Listener);
+        let has_only_handlers = self.declared.is_empty() && !self.handlers.is_empty();
         if overwrite && shared.is_empty() && is_newcomer && !has_only_handlers {
             routes.supersede_stopped();
         } else if overwrite {
-            routes.supersede(worker, &shared);
+            routes.supersede(worker, &shared, true);
         }
         routes.save(batch.txn)
     }
@@ -155,7 +154,7 @@ impl Declarations {
             }
             routes.vacate(route);
         }
-        routes.supersede(worker, &shared);
+        routes.supersede(worker, &shared, false);
         routes.save(batch.txn)
     }
 }

@@ -9,6 +9,7 @@ mod damage;
 mod declarations;
 mod deliveries;
 mod handle;
+mod hangs;
 mod heartbeat;
 mod membership;
 mod outage;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::deliveries::Deliveries;
+use super::hangs::HangWatch;
 use super::prefetch::Prefetch;
 use super::run_due::RunDueRequest;
 use super::step::{Done, Step, Unsaved};
@@ -28,7 +29,7 @@ use crate::schedule::Owner;
 use crate::store::Access;
 use crate::text::no_limit;
 use crate::time::{Span, Time};
-use crate::worker::WorkerId;
+use crate::worker::{Executor, WorkerId};
 
 pub struct Scheduler {
     worker: WorkerId,
@@ -44,6 +45,7 @@ pub struct Scheduler {
     pub is_stale: bool,
     prefetch: Prefetch,
     deliveries: Deliveries,
+    hang_watch: HangWatch,
     unsaved: Unsaved,
     /// Attempts with new output, and when to save it by the steady clock.
     writing: BTreeMap<(Time, ClaimId), Arc<Attempt>>,
@@ -65,6 +67,7 @@ impl Scheduler {
         Scheduler {
             worker,
             place: Arc::new(place),
+            hang_watch: HangWatch::new(settings.sends_messages),
             dispatcher,
             settings,
             idle_lead: if session.store.is_remote() { LONGEST_LEAD } else { Span::MILLISECOND },
@@ -89,6 +92,7 @@ impl Scheduler {
     /// Takes no more work, and gives back the claims that have not started.
     pub fn stop(&mut self) {
         self.firing = None;
+        self.deliveries.wind_down(self.dispatcher.clock.now());
         self.dispatcher.hand_back_all();
     }
 
@@ -128,6 +132,8 @@ impl Scheduler {
         let (steady, is_manual) =
             (self.dispatcher.clock.steady(), self.dispatcher.clock.is_manual());
         self.prefetch.roll(steady);
+        let suspects = self.hang_watch.take_due(&self.dispatcher).into_iter();
+        self.unsaved.suspects.extend(suspects.map(|attempt| (attempt.claim_id(), attempt)));
         let (events, mut active) = (self.dispatcher.events.take(), self.dispatcher.active());
         for event in events {
             match event {
@@ -230,7 +236,11 @@ impl Scheduler {
 
     /// The earliest time, by the schedules' clock, at which it needs the store.
     pub fn next_event(&self) -> Option<Time> {
-        if self.is_stale || !self.unsaved.is_empty() { Some(Time::MIN) } else { self.next_start() }
+        if self.is_stale || !self.unsaved.is_empty() {
+            Some(Time::MIN)
+        } else {
+            self.next_start().into_iter().chain(self.hang_watch.next()).min()
+        }
     }
 
     /// When it next needs a turn for its own checks, by the steady clock.
@@ -294,18 +304,22 @@ impl Scheduler {
     fn follow_up(&mut self, done: Done, began: Time) {
         let did_nothing =
             done.fired + done.claimed.len() + done.deliveries.len() == 0 && self.unsaved.is_empty();
-        if !done.deliveries.is_empty() {
-            self.deliveries.begin(&done.deliveries);
-            self.dispatcher.deliver(&done.deliveries);
-        }
         if !done.claimed.is_empty() {
             self.dispatcher.dispatch(&done.claimed);
+            self.hang_watch.note_dispatch(began);
             self.prefetch.note_dispatch(&done.claimed, self.dispatcher.clock.steady());
         }
         for request in &mut self.run_due {
             done.claimed.iter().for_each(|attempt| request.started(attempt));
         }
+        done.hung.iter().for_each(|attempt| attempt.note_hang());
         let saved = std::mem::take(&mut self.unsaved);
+        let ended_a_job = saved.reports.iter().any(|(it, _)| it.executor != Executor::Listener);
+        self.deliveries.note_step(ended_a_job, &self.next_work, self.dispatcher.clock.now());
+        if !done.deliveries.is_empty() {
+            self.deliveries.begin(&done.deliveries);
+            self.dispatcher.deliver(&done.deliveries);
+        }
         let mut settled = done.settled.iter();
         for (position, (attempt, report)) in saved.reports.iter().enumerate() {
             let counts = !matches!(report.outcome, Outcome::NotStarted | Outcome::Released);

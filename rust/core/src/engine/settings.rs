@@ -16,6 +16,7 @@ pub struct Settings {
     pub history: Option<Retention>,
     pub limits: BTreeMap<String, u32>,
     pub drive: Drive,
+    pub sends_messages: bool,
     /// The URL to ping while all is well.
     pub ping: Option<Arc<str>>,
 }
@@ -38,6 +39,7 @@ impl Settings {
                 tasks: given.require("tasks", |value| value.whole(1, 1_000_000))? as usize,
                 history: given.read("history", Retention::read)?,
                 limits: given.read("limits", limits)?.unwrap_or_default(),
+                sends_messages: false,
                 ping: given.read("ping", Value::secret_url)?,
                 drive: if has_timer { Drive::Timer } else { Drive::RequestsAndTriggers },
             })

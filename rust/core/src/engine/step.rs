@@ -37,11 +37,13 @@ pub struct Unsaved {
     pub maybe_saved: usize,
     /// Attempts that go on, and that have timed out or written output.
     pub progress: BTreeMap<ClaimId, Arc<Attempt>>,
+    /// Attempts that have been going for long.
+    pub suspects: BTreeMap<ClaimId, Arc<Attempt>>,
 }
 
 impl Unsaved {
     pub fn is_empty(&self) -> bool {
-        self.reports.is_empty() && self.progress.is_empty()
+        self.reports.is_empty() && self.progress.is_empty() && self.suspects.is_empty()
     }
 }
 
@@ -71,6 +73,7 @@ pub struct Done {
     pub settled: Vec<Run>,
     pub claimed: Vec<Arc<Attempt>>,
     pub deliveries: Vec<Arc<Attempt>>,
+    pub hung: Vec<Arc<Attempt>>,
     pub fired: usize,
     pub was_evicted: bool,
     pub moved_keys: bool,
@@ -108,8 +111,12 @@ impl Step<'_> {
     }
 
     fn settle(&mut self, batch: &mut Batch<'_>) -> Result<()> {
-        let Unsaved { reports, progress, .. } = self.unsaved;
-        let all = reports.iter().map(|(attempt, _)| attempt).chain(progress.values());
+        let Unsaved { reports, progress, suspects, .. } = self.unsaved;
+        let all = reports
+            .iter()
+            .map(|(attempt, _)| attempt)
+            .chain(progress.values())
+            .chain(suspects.values());
         batch.load_runs(&Vec::from_iter(all.map(|it| (it.owner, it.run.id))), Lock::Wait)?;
 
         let (mut outputs, now) = (Vec::new(), batch.cx.now);
@@ -127,6 +134,15 @@ impl Step<'_> {
                 settle::time_out(schedule, position, now);
             }
         }
+        for (claim, attempt) in suspects.iter().filter(|(_, attempt)| !attempt.is_finished()) {
+            let Some((schedule, cx)) = batch.find(attempt.owner) else { continue };
+            if settle::claimed(schedule, self.worker, *claim)
+                .is_some_and(|at| alerts::check_hang(schedule, at, cx))
+            {
+                self.done.hung.push(attempt.clone());
+            }
+        }
+
         self.done.accepted.reserve(reports.len());
         for (attempt, report) in reports {
             let run = batch.find(attempt.owner).and_then(|(schedule, cx)| {

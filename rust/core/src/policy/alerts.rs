@@ -3,7 +3,7 @@
 //! Listeners hear of every run. Messages tell only of changes, with reminders in between.
 
 use super::Context;
-use super::trouble::{self, STREAK};
+use super::trouble::{self, STREAK, Staffing, TOLERANCE, View};
 use crate::definition::Overlap;
 use crate::event::{Event, EventKind, Ping, Signal};
 use crate::run::{Cause, Run, RunState};
@@ -84,10 +84,17 @@ pub(super) fn note_end(schedule: &mut Schedule, position: usize, cx: &mut Contex
         RunState::Failed => {
             ping(schedule, run, Signal::Fail, cx);
             let failed = event(EventKind::Failed, schedule, run);
+            let (tick, quiet_at) =
+                (run.scheduled_at, schedule.state.trouble.as_ref().and_then(|it| it.quiet_at));
             if is_current(schedule, run) {
                 start_failing(schedule, &failed, cx);
-            } else if run.cause != Cause::Enqueued {
+            } else if run.cause != Cause::Enqueued && quiet_at <= Some(cx.now) {
+                // Old dates use one notice at most, and leave the rest for today's trouble.
                 tell(schedule, &failed, cx);
+            }
+            if let Some(missed) = schedule.state.trouble.as_mut().and_then(|it| it.missed.as_mut())
+            {
+                missed.has_failed |= (missed.first..missed.end).contains(&tick);
             }
             cx.events.push(failed);
         }
@@ -123,6 +130,7 @@ fn note_missed(schedule: &mut Schedule, missed: Event, cx: &mut Context) {
             first: before.map_or(row.scheduled_at, |before| before.first),
             end: row.scheduled_at,
             count: before.map_or(0, |before| before.count).saturating_add(row.count),
+            has_failed: false,
         });
         trouble.remind_at.get_or_insert(cx.now + FIRST_REMINDER);
     });
@@ -148,12 +156,45 @@ fn mend(schedule: &mut Schedule, position: usize, cx: &mut Context) {
         cx.notices.extend(failing.was_told.then(|| recovered.clone()));
         cx.events.extend(failing.is_final.then_some(recovered));
     }
+    let next_tick = schedule.definition.timing.after(run.scheduled_at).unwrap_or(Time::MAX);
     schedule.state.change_trouble(|trouble| {
         trouble.failing.take_if(|_| recovers);
-        trouble.missed.take_if(|missed| missed.first <= run.scheduled_at);
+        trouble.missed = trouble.missed.and_then(|it| make_up(it, run.scheduled_at, next_tick));
         trouble.quiet_at.take_if(|at| *at <= cx.now);
         trouble.remind_at.take_if(|_| trouble.failing.is_none() && trouble.missed.is_none());
     });
+}
+
+/// What is still missed once a run for `tick` has succeeded. The newest missed tick is a later run
+/// for the others, unless making up one of them has failed.
+fn make_up(missed: Missed, tick: Time, next_tick: Time) -> Option<Missed> {
+    if tick < missed.first {
+        return Some(missed);
+    }
+    let is_later = tick >= missed.end || (next_tick >= missed.end && !missed.has_failed);
+    let first = if tick == missed.first { next_tick } else { missed.first };
+    (!is_later && missed.count > 1).then(|| Missed { first, count: missed.count - 1, ..missed })
+}
+
+/// Tells of a running run that is stuck, or blocks its schedule. Returns whether it is either.
+pub fn check_hang(schedule: &mut Schedule, position: usize, cx: &mut Context) -> bool {
+    let view = View { now: cx.now, tolerance: TOLERANCE, staffing: Staffing::Served };
+    let run = &schedule.runs[position];
+    let Some(finding) = trouble::stuck(run, cx.now).or_else(|| trouble::blocked(schedule, view))
+    else {
+        return false;
+    };
+    if !schedule.state.paused && !run.is_orphan {
+        let error = Some(format!("it {}", finding.detail(schedule, view.staffing)).into());
+        let hung = event(EventKind::Hung, schedule, &Run { error, claim: None, ..run.clone() });
+        tell(schedule, &hung, cx);
+    }
+    true
+}
+
+/// How long until a run that has been going for `age` is checked again.
+pub fn next_hang_check(age: Span) -> Span {
+    (age / 4).clamp(TOLERANCE, Span::HOUR)
 }
 
 /// If a reminder is due, plans the next one and says what this one is about.
@@ -236,6 +277,22 @@ mod tests {
                 (state.failing().is_some(), state.failures),
                 (is_failing, is_failing.into())
             );
+        }
+    }
+
+    #[test]
+    fn missed_ticks_are_made_up_one_by_one_or_by_a_later_run() {
+        for (tick, has_failed, left) in [
+            (0, false, Some((1, 3))),
+            (1, false, Some((2, 2))),
+            (2, false, Some((1, 2))),
+            (3, false, None),
+            (3, true, Some((1, 2))),
+            (4, true, None),
+        ] {
+            let missed = super::Missed { first: Time(1), end: Time(4), count: 3, has_failed };
+            let after = make_up(missed, Time(tick), Time(tick + 1));
+            assert_eq!(after.map(|it| (it.first.0, it.count)), left, "{tick} {has_failed}");
         }
     }
 

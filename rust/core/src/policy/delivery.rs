@@ -38,6 +38,11 @@ impl Pace {
     }
 }
 
+/// A new message follows one that is being retried, unless that would hold it up for long.
+pub fn after_retry(at: Time, retry_at: Time) -> Time {
+    retry_at.clamp(at, at + Span::MINUTE)
+}
+
 pub fn add_to_digest(digest: &mut Digest, notice: Event) {
     *digest.counts.entry(notice.kind).or_default() += 1;
     if digest.notices.len() < NOTICES_IN_FULL {
@@ -48,7 +53,7 @@ pub fn add_to_digest(digest: &mut Digest, notice: Event) {
     }
 }
 
-/// How many deliveries of one channel a process makes at once. Messages go in order.
+/// How many deliveries of one channel a process makes at once.
 pub fn most_at_once(is_messages: bool) -> usize {
     if is_messages { 1 } else { 100 }
 }

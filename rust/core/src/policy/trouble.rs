@@ -55,6 +55,8 @@ pub enum Finding {
     Failing(Failing),
     /// With how long the run has been going.
     Blocked(Span),
+    /// With how long a run has waited for its group.
+    Starved(Span),
     Missed(Missed),
     Late(Time),
     OverdueTick(Span),
@@ -75,7 +77,7 @@ pub fn of(schedule: &Schedule, view: View) -> Vec<Finding> {
     let findings = [
         stuck,
         recorded.and_then(|it| it.failing).map(Finding::Failing),
-        blocked(schedule, view).filter(|_| stuck.is_none()),
+        blocked(schedule, view).or_else(|| starved(schedule, view)).filter(|_| stuck.is_none()),
         recorded.and_then(|it| it.missed).map(Finding::Missed),
         late.filter(|_| schedule.definition.options.deadline.is_some()).map(Finding::Late),
         overdue(schedule, view),
@@ -99,18 +101,34 @@ pub fn stuck(run: &Run, now: Time) -> Option<Finding> {
 }
 
 /// A run with a timeout may take that long, and is stuck after it.
-fn blocked(schedule: &Schedule, view: View) -> Option<Finding> {
+pub(super) fn blocked(schedule: &Schedule, view: View) -> Option<Finding> {
     let (state, definition, counts) = (&schedule.state, &schedule.definition, schedule.counts());
     let running_for = view.now - state.last_claimed?;
     let holds_up_ticks = match definition.timing.rule {
         Rule::AfterFinish(interval) if state.plan.is_none() => running_for > interval,
-        _ => state.skips.is_some() || counts.sum(Lane::TICKS, Stage::PENDING) > 0,
+        _ => {
+            state.used.map(|used| used.at) > state.last_claimed
+                || counts.sum(Lane::TICKS, Stage::PENDING) > 0
+        }
     };
     let is_blocked = definition.options.timeout.is_none()
         && holds_up_ticks
         && (counts.running() >= definition.slots() || state.plan.is_none())
         && running_for > (view.tolerance * 2).max(state.usual_duration * 3);
     is_blocked.then_some(Finding::Blocked(running_for))
+}
+
+/// A run has waited so long for its group that a later tick has come.
+fn starved(schedule: &Schedule, view: View) -> Option<Finding> {
+    let waiting = schedule.runs.iter().filter(|run| run.is_fresh() && run.cause.is_tick());
+    let since = waiting.map(|run| run.fired_at).min()?;
+    let waited = view.now - since.max(schedule.state.last_finished.unwrap_or(since));
+    let is_starved = !schedule.definition.group().is_empty()
+        && view.staffing == Staffing::Served
+        && schedule.counts().running() == 0
+        && schedule.state.used.is_some_and(|used| used.at > since)
+        && waited > (view.tolerance * 2).max(schedule.state.usual_duration * 3);
+    is_starved.then_some(Finding::Starved(waited))
 }
 
 /// Waiting for a group is what groups are for, as long as a process will take the run in the end.
@@ -135,7 +153,7 @@ impl Finding {
         match self {
             Finding::Stuck(..) => Kind::Stuck,
             Finding::Failing(_) => Kind::Failing,
-            Finding::Blocked(_) => Kind::Blocked,
+            Finding::Blocked(_) | Finding::Starved(_) => Kind::Blocked,
             Finding::Missed(_) => Kind::Missed,
             Finding::Late(_) => Kind::Late,
             Finding::OverdueTick(_) | Finding::OverdueRun(_) => Kind::Overdue,
@@ -147,12 +165,14 @@ impl Finding {
         let (name, definition) = (for_shell(&schedule.name), &schedule.definition);
         let nobody = match definition.options.handler.as_deref() {
             Some(handler) => format!(
-                "no live process has its handler, {}; start one, or pause or remove the schedule",
+                "no live process is taking work for its handler, {}; start one, or run `zenzip \
+                 remove {name}`",
                 quoted(handler)
             ),
-            None => "no live process declares it; start its program or, if that is gone for good, \
-                     run `zenzip prune --older-than 0`"
-                .into(),
+            None => format!(
+                "no live process is taking it; start its program or, if that is gone for good, run \
+                 `zenzip pause {name}`"
+            ),
         };
         match self {
             Finding::Stuck(run, why) => stuck_run(run, why),
@@ -176,7 +196,13 @@ impl Finding {
                  {name} --state running` and cancel it, and give the schedule a timeout",
                 running_for.rough()
             ),
-            Finding::Missed(Missed { first, end, count }) => {
+            Finding::Starved(waited) => format!(
+                "has waited {} for group {}; see what holds it with `zenzip history --state running`, \
+                 or raise its limit",
+                waited.rough(),
+                quoted(definition.group())
+            ),
+            Finding::Missed(Missed { first, end, count, .. }) => {
                 let command = match definition.timing.rule {
                     Rule::AfterFinish(_) => format!("trigger {name}"),
                     _ => format!("backfill {name} {first} {end}"),

@@ -72,6 +72,10 @@ impl Batch<'_> {
         let Pace { at, step } = pace.first().copied().unwrap_or_default().next(self.cx.now);
         let sql = "UPDATE cron_meta SET message_at = $1, message_step = $2";
         self.txn.number(sql, &[at.into(), step.into()])?;
-        self.add_to(Channel::Messages, vec![payload], at)
+        // "Recovered" should not overtake a "failed" that is about to be retried.
+        let sql =
+            "SELECT max(ready) FROM cron_run WHERE route = $1 AND grp = '' AND ready IS NOT NULL";
+        let retry_at = self.txn.number(sql, &params)?.map_or(at, Time);
+        self.add_to(Channel::Messages, vec![payload], delivery::after_retry(at, retry_at))
     }
 }

@@ -10,7 +10,7 @@ use crate::timing::tzdb::Version;
 
 /// Bits of the `flags` column. The `schedules` view uses `PAUSED` and `REMOVED` too.
 pub const PAUSED: i64 = 1;
-/// It has a run that is running, or trouble on record.
+/// It has a run that is running, one that has waited past a later tick, or trouble on record.
 pub const WATCHED: i64 = 2;
 pub const REMOVED: i64 = 16;
 

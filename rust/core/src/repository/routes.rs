@@ -196,20 +196,26 @@ impl Routes {
     }
 
     /// Workers that share a schedule count as one program. Whatever the others on the `shared`
-    /// routes have, and `worker` has not, was left out on purpose.
-    pub fn supersede(&mut self, worker: WorkerId, shared: &BTreeSet<Route>) {
+    /// routes have, and `worker` has not, was left out on purpose. A listener counts as left out only
+    /// if it went before `worker`, which `is_new`, came: not every process of a program need listen.
+    pub fn supersede(&mut self, worker: WorkerId, shared: &BTreeSet<Route>, is_new: bool) {
         let others = shared.iter().flat_map(|route| self.on(*route)).map(|member| member.worker);
         let others = BTreeSet::from_iter(others);
         for members in self.table.values_mut().filter(|it| it.iter().all(|it| it.worker != worker))
         {
-            members.iter_mut().for_each(|it| it.is_superseded |= others.contains(&it.worker));
+            for member in members.iter_mut().filter(|it| others.contains(&it.worker)) {
+                let may_restart = member.left_at.is_none() || !is_new;
+                member.is_superseded |= member.executor != Executor::Listener || !may_restart;
+            }
         }
     }
 
     /// For a worker that shares nothing with any other. It takes the place of programs that were
     /// stopped, but not of those that died.
     pub fn supersede_stopped(&mut self) {
-        let has_stopped = |member: &Member| member.left_at.is_some() && !member.has_died;
+        let has_stopped = |member: &Member| {
+            member.left_at.is_some() && !member.has_died && member.executor != Executor::Listener
+        };
         for members in self.table.values_mut().filter(|it| it.iter().all(has_stopped)) {
             members.iter_mut().for_each(|member| member.is_superseded = true);
         }

@@ -180,8 +180,10 @@ fn row_of<'a>(
     let once_added = state.past.as_ref().and_then(|past| past.added.as_ref());
     let has_trouble =
         |it: &Trouble| it.failing.is_some() || it.missed.is_some() || it.late.is_some();
-    let is_watched =
-        state.last_claimed.is_some() || state.trouble.as_deref().is_some_and(has_trouble);
+    let is_waiting_long = keys.ready.is_some() && state.used.map(|used| used.tick) > keys.ready;
+    let is_watched = is_waiting_long
+        || state.last_claimed.is_some()
+        || state.trouble.as_deref().is_some_and(has_trouble);
     let flags = i64::from(state.paused) * PAUSED + i64::from(is_watched) * WATCHED;
     [
         id.into(),

@@ -41,6 +41,8 @@ struct StoredMissed {
     end: i64,
     #[prost(uint64, tag = "3")]
     count: u64,
+    #[prost(bool, tag = "4")]
+    has_failed: bool,
 }
 
 impl From<&Trouble> for StoredTrouble {
@@ -50,10 +52,11 @@ impl From<&Trouble> for StoredTrouble {
             failing: trouble.failing.map(|Failing { run, tick, is_final, was_told }| {
                 StoredFailing { run, tick: tick.0, is_final, was_told }
             }),
-            missed: trouble.missed.map(|Missed { first, end, count }| StoredMissed {
+            missed: trouble.missed.map(|Missed { first, end, count, has_failed }| StoredMissed {
                 first: first.0,
                 end: end.0,
                 count,
+                has_failed,
             }),
             late: micros(trouble.late),
             unfired: micros(trouble.unfired),
@@ -69,10 +72,11 @@ impl From<StoredTrouble> for Trouble {
             failing: stored.failing.map(|StoredFailing { run, tick, is_final, was_told }| {
                 Failing { run, tick: Time(tick), is_final, was_told }
             }),
-            missed: stored.missed.map(|StoredMissed { first, end, count }| Missed {
+            missed: stored.missed.map(|StoredMissed { first, end, count, has_failed }| Missed {
                 first: Time(first),
                 end: Time(end),
                 count,
+                has_failed,
             }),
             late: stored.late.map(Time),
             unfired: stored.unfired.map(Time),

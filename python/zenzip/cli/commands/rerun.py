@@ -1,0 +1,16 @@
+"""The rerun command."""
+
+import click
+
+from zenzip._client import Client
+from zenzip.cli import output
+from zenzip.cli.options import store_option
+
+
+@click.command()
+@click.argument("run_id")
+@store_option
+def rerun(client: Client, run_id: str) -> None:
+    """Queue a finished run again, with its time and args."""
+    run = client.rerun(run_id)
+    output.say(f"Queued run {run.id} of {run.schedule}.")
