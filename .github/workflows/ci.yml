@@ -15,7 +15,8 @@ jobs:
     # Debian, since Ubuntu ships Chromium only as a snap.
     container:
       image: python:${{ matrix.python }}-bookworm
-      options: --init
+      # Some tests make mounts and namespaces.
+      options: --init --privileged
     strategy:
       fail-fast: false
       matrix:

@@ -166,7 +166,8 @@ def test_between_fires_no_python_thread_wakes(launch, store):
             if count > before[key]
         }
 
-    eventually(lambda: len(woken_in(0.3)) == 1)
+    # The last commit is flushed within a second.
+    eventually(lambda: len(woken_in(1.2)) == 1)
     [((name, _), count)] = woken_in(3).items()
     assert name == "zenzip-engine" and count <= 3 * 5
 
