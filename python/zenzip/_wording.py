@@ -46,12 +46,13 @@ def timing(description: str, timezone: str) -> str:
 
 def conditions(status: Status) -> list[str]:
     """Every word that applies to a schedule, worst first."""
+    trouble = dict.fromkeys((problem.kind for problem in status.problems), True)
     applies: dict[str, object] = {
-        **dict.fromkeys((problem.kind for problem in status.problems), True),
-        "retrying": status.failures and status.pending and not status.problems,
+        **trouble,
+        "retrying": status.failures and status.pending and not trouble,
         "paused": status.paused,
         "dormant": not status.active,
-        "running": status.running and not status.stuck,
+        "running": status.running and "stuck" not in trouble,
         "pending": status.pending and not (status.running or status.failures),
     }
     otherwise = "ok" if status.last_finished else "new"

@@ -268,3 +268,23 @@ def test_a_stop_does_not_go_on_delivering_what_others_cause(new_app, clock):
     release.set()
     stopping.join()
     assert len(heard) == 1
+
+
+def test_a_child_that_is_killed_is_told(launch, store):
+    program = launch(
+        """
+        app = zenzip.App(STORE)
+        app.on("run:failed", lambda event: say("told", event.schedule))
+
+        @app.handler("killed")
+        def killed():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        app.run_forever()
+        """,
+        store,
+    )
+    with Client(store) as client:
+        client.enqueue("killed", isolation="process")
+    assert program.expect("told") == ["killed"]
+    assert (program.stop(), len(program.said("told"))) == (0, 1)

@@ -3,6 +3,7 @@
 import re
 import shlex
 import sys
+import threading
 from collections import Counter
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from support import at, eventually, states
 from support.cli import printed
 from zenzip import Client
+from zenzip._wording import conditions
 
 
 def noop():
@@ -270,3 +272,15 @@ def test_the_commands_that_problems_suggest_exist(app, clock, store):
     assert printed("rerun", run.id, "--store", store) == f"Queued run {run.id + 1} of mail.\n"
     printed("remove", "typo", "--store", store)
     assert app.status() == []
+
+
+def test_a_run_that_was_only_just_cancelled_shows_as_running(store, apps):
+    app, release = apps(store), threading.Event()
+    app.schedule("x", "@yearly", lambda: release.wait(30))
+    app.start()
+    run = app.trigger("x")
+    eventually(lambda: app.status("x").running)
+    app.cancel(run.id)
+    words = conditions(app.status("x"))
+    release.set()
+    assert words == ["running"]

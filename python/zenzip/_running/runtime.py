@@ -114,7 +114,8 @@ class Runtime:
         try:
             if self._host is not None or self._registry.has_async:
                 self._get_loops().prepare()
-            if self._registry.listeners or self._recipients.notifier:
+            recipients = self._recipients
+            if self._registry.listeners or recipients.notifier or recipients.ping_url:
                 self._get_alerting()
             # For logs, requests and the first handler. A fourth is freed for the engine's thread.
             self._threads.reserve(4)
