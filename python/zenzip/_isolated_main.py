@@ -91,6 +91,8 @@ def main(request: dict[str, Any]) -> None:
     channel = Channel(system.inherited_pipe(sys.argv[-1]))
     sys.argv = request["argv"]
     # The parent reads the output as it comes, and a crash must not lose what was buffered.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)
+    # Each line is one write, even under PYTHONUNBUFFERED, so the other stream cannot split it.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(line_buffering=True, write_through=False)
     _Child(request, channel).run()

@@ -124,3 +124,26 @@ def test_all_that_an_isolated_process_writes_is_kept_and_passed_on(launch, store
         ("skipped", "enough"),
         ("succeeded", None),
     ]
+
+
+def test_an_isolated_process_writes_whole_lines(launch, sqlite_store, monkeypatch):
+    monkeypatch.setenv("PYTHONUNBUFFERED", "1")
+    script = """
+        app = zenzip.App(STORE)
+
+        class Interrupting:
+            def __str__(self):
+                os.write(1, b"other\\n")
+                return "line"
+
+        @app.handler("h")
+        def work():
+            print("one", Interrupting())
+
+        if __name__ == "__main__":
+            app.run_forever()
+    """
+    with zenzip.Client(sqlite_store) as client:
+        run = client.enqueue("h", isolation="process")
+        launch(script, sqlite_store)
+        assert client.output(run.wait(30).id) == "other\none line\n"
