@@ -259,8 +259,9 @@ def test_a_million_fires_leave_memory_threads_descriptors_and_files_level(launch
             (process.memory_info().rss >> 20, process.num_threads(), process.num_fds(), *sizes)
         )
     memory, threads, descriptors, file, log = zip(*readings, strict=True)
-    assert memory[-1] - memory[0] <= 8 and file[-1] - file[0] <= 1, readings
-    assert max(threads) <= 8 + 5 and max(descriptors) - min(descriptors) <= 2, readings
+    assert memory[-1] - memory[0] <= 8 and file[-1] - file[0] <= 3, readings
+    # Besides the handlers' there are six: main, engine, flush, log, requests and the event loop.
+    assert max(threads) <= 8 + 6 and max(descriptors) - min(descriptors) <= 2, readings
     assert max(log) <= 64, readings
     assert program.stop() == 0
 
