@@ -5,6 +5,7 @@
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::Rule;
 use zenzip_core::timing::cron::Cron;
+use zenzip_core::timing::cron::crontab::{self, Dialect};
 use zenzip_core::timing::zone::Zone;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -12,6 +13,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         && span.abs() <= Span::CENTURY
     {
         assert_eq!(Span::parse(&span.to_string()), Ok(span));
+    }
+    for dialect in [Dialect::Cron, Dialect::Supercronic] {
+        if let Ok((rule, _)) = crontab::read(text, dialect, 1) {
+            let stored = rule.to_string();
+            assert_eq!(Rule::parse(&stored).map(|again| again.to_string()), Ok(stored));
+        }
     }
     let Ok(cron) = Cron::parse(text) else { return };
     let Ok(Rule::Cron(again)) = Rule::parse(cron.canonical()) else {

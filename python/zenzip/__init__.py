@@ -7,6 +7,7 @@ from zenzip import _core
 from zenzip._app import App
 from zenzip._client import Client
 from zenzip._cron import Cron
+from zenzip._declaring.command import Command
 from zenzip._declaring.events import Subscription
 from zenzip._tick import Signal, Tick
 from zenzip.errors import (
@@ -61,6 +62,7 @@ __all__ = [
     "Attempt",
     "BlockingCallError",
     "Client",
+    "Command",
     "Cron",
     "Duration",
     "Health",

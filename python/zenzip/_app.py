@@ -43,7 +43,8 @@ class App(Controls):
     Args:
         store: A path, `":memory:"`, or a PostgreSQL URL or `key=value` string. By default
             `$ZENZIP_STORE`, else `zenzip.db`.
-        timezone: For schedules that name none, and for time events.
+        timezone: For schedules that name none, and for time events. By default UTC, but for a
+            crontab the machine's zone.
         scheduler_tick: How soon another process's write, or a step of the clock, is noticed.
         lease: How long a silent process keeps its runs.
         drain: How long `stop()` lets running handlers finish.
@@ -62,7 +63,7 @@ class App(Controls):
         self,
         store: str | os.PathLike[str] | None = None,
         *,
-        timezone: str | tzinfo = "UTC",
+        timezone: str | tzinfo | None = None,
         scheduler_tick: Duration = "250ms",
         lease: Duration = "30s",
         drain: Duration = "20s",
@@ -83,7 +84,9 @@ class App(Controls):
             "ping": ping,
         }
         settings = _core.Settings({**given, "history": history, "limits": limits or None}, timer)
-        handle = StoreHandle(store, timezone, core_clock(clock), settings=settings)
+        self._has_timezone = timezone is not None
+        zone = "UTC" if timezone is None else timezone
+        handle = StoreHandle(store, zone, core_clock(clock), settings=settings)
         self._registry = Registry()
         self._lifecycle: Lifecycle = Lifecycle(
             self, handle, self._registry, settings, drain, Notifier(notify)
@@ -153,6 +156,24 @@ class App(Controls):
         ]
         with self._registry.lock:
             self._registry.add(entries, self._lifecycle)
+
+    def include_crontab(
+        self,
+        *paths: str | os.PathLike[str],
+        system: bool = False,
+        dialect: Literal["cron", "supercronic"] = "cron",
+    ) -> None:
+        """Declares the lines of crontab files, all or none, and follows changes to the files.
+
+        A path may be a folder, as `/etc/cron.d` is. With `system`, each line names its user.
+        """
+        from zenzip._declaring.crontab.table import Crontab
+
+        zone = self._store.declarer.timezone if self._has_timezone else "local"
+        crontab = Crontab(paths, self._store.declarer, zone, system=system, dialect=dialect)
+        with self._registry.lock:
+            crontab.declare(self._registry, self._lifecycle)
+            self._lifecycle.watch(crontab)
 
     @overload
     def handler(self, name: str) -> Callable[[_F], _F]: ...
@@ -244,7 +265,7 @@ class App(Controls):
             await in_thread(wait)
 
     def run_forever(self) -> None:
-        """Starts, and drains on SIGINT or SIGTERM. A second signal ends the drain.
+        """Starts, and drains on SIGINT, SIGTERM or SIGHUP. A second signal ends the drain.
 
         If the scheduler itself fails, this raises, so that the process exits with an error.
         """

@@ -34,6 +34,7 @@ class _Child:
         self._request, self._channel, self._pid = request, channel, os.getpid()
         self._attempt = ChildAttempt(request["attempt"])
         self._attempt.listen_for_abort()
+        self._say("listening")
         self._importer = Importer(request["script_package"], self._run_and_exit, self._refuse)
 
     def run(self) -> None:
@@ -45,6 +46,9 @@ class _Child:
             outcome = "skipped", skip.reason
         except BaseException as error:
             outcome = "failed", format_error(handlers_own(error) or error)
+            # The signal has also reached the processes that the handler was waiting for.
+            if self._attempt.was_signalled:
+                self._say("interrupted")
         self._report(*outcome)
 
     def _call_handler(self) -> object:
@@ -56,6 +60,7 @@ class _Child:
         lifecycle = _find_app(*request["app"])
         lifecycle.mark_started_elsewhere()
         tick, loops = Tick(self._attempt, lifecycle.app), ChildLoops()
+        self._say("started")
         # An exit during the imports above is a failure, since the handler has not run.
         try:
             if handler.is_async:
@@ -66,12 +71,15 @@ class _Child:
                 return None
             raise
 
-    def _report(self, kind: str, content: str) -> None:
+    def _say(self, kind: str, content: object = None) -> None:
         if os.getpid() == self._pid:
             self._channel.acquire()
-            self._channel.send("outcome", (kind, content))
+            self._channel.send(kind, content)
             self._channel.release()
-            logging.root.handlers.clear()
+
+    def _report(self, kind: str, content: str) -> None:
+        self._say("outcome", (kind, content))
+        logging.root.handlers.clear()
 
     def _run_and_exit(self) -> NoReturn:
         """Exits as a program does, with exit hooks and flushed files, but unwinds no frame."""
@@ -87,7 +95,6 @@ class _Child:
 
 
 def main(request: dict[str, Any]) -> None:
-    _core.die_with(request["parent"])
     channel = Channel(system.inherited_pipe(sys.argv[-1]))
     sys.argv = request["argv"]
     # The parent reads the output as it comes, and a crash must not lose what was buffered.

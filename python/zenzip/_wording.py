@@ -8,19 +8,12 @@ from typing import TYPE_CHECKING
 from zenzip._core import brief_duration as brief_duration
 from zenzip._core import counted as counted
 from zenzip._core import last_line as last_line
+from zenzip._core import printable as printable
 
 if TYPE_CHECKING:
     from datetime import datetime
 
     from zenzip.values import Run, Status
-
-
-# Tabs and newlines stay; other control characters could act on the terminal.
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(9), *range(11, 32), *range(127, 160))}
-
-
-def printable(text: str) -> str:
-    return text.translate(_ESCAPES)
 
 
 def relative(moment: datetime | None) -> str:

@@ -28,6 +28,7 @@ class RunOptions(TypedDict, total=False):
     recoveries: int
     group: str | None
     isolation: Literal["thread", "process"]
+    kill_after: Duration
     keep_result: bool
     capture: bool
 
@@ -37,7 +38,7 @@ class Options(RunOptions, total=False):
 
     cron: str
     every: Duration
-    once: datetime
+    once: datetime | str
     at: At
     timezone: str | tzinfo
     interval_from: Literal["fire", "finish"]
@@ -47,8 +48,8 @@ class Options(RunOptions, total=False):
     grace: Duration
     jitter: Duration
     jitter_mode: Literal["delay", "around"]
-    start: datetime | None
-    end: datetime | None
+    start: datetime | str | None
+    end: datetime | str | None
     history: int | Duration
     renamed_from: str | None
     deadline: Duration | None

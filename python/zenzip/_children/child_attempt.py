@@ -12,6 +12,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from zenzip import _core, _zones
+from zenzip._children import SAME_STOP
 from zenzip.errors import AbortedError
 from zenzip.options import Duration
 
@@ -34,6 +35,8 @@ class ChildAttempt:
         self.args: str | None = details["args"]
         self.reason: Reason | None = None
         self._aborted = threading.Event()
+        # Whether the signal that stops the parent has reached this process too.
+        self.was_signalled = False
 
     is_on_thread = True
 
@@ -46,25 +49,40 @@ class ChildAttempt:
         return self.reason is not None
 
     def listen_for_abort(self) -> None:
-        """The parent writes the reason, then sends SIGTERM, which lets `finally` blocks run."""
+        """The parent writes the reason, then sends SIGTERM, which lets `finally` blocks run.
+
+        It also says when it is draining. A SIGTERM with no reason is then one that was sent to
+        every process of the service, and the handler goes on.
+        """
         from_parent = os.dup(0)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         # Plain primitives, which still work if the handler's module goes on to monkey-patch.
-        own_pid, read, unread = os.getpid(), os.read, _thread.allocate_lock()
-        unread.acquire()
+        own_pid, read, no_news = os.getpid(), os.read, _thread.allocate_lock()
+        no_news.acquire()
+        has_news = has_raised = False
 
-        def read_reason() -> None:
-            self.reason = json.loads(read(from_parent, 64) or '"shutdown"')
-            unread.release()
+        def listen() -> None:
+            nonlocal has_news
+            while self.reason is None:
+                news = json.loads((read(from_parent, 4_096) or b'"shutdown"').split()[-1])
+                self.reason = None if news == "draining" else news
+                if not has_news:
+                    has_news = True
+                    no_news.release()
             self._aborted.set()
+            # The parent's own signal may have come first, and been taken for the other kind.
+            if self.was_signalled and not has_raised:
+                os.kill(own_pid, signal.SIGTERM)
 
         def on_sigterm(number: int, frame: object) -> None:
-            signal.signal(number, signal.SIG_DFL)
-            if os.getpid() == own_pid:
-                unread.acquire(timeout=0.1)
-            if self.reason is None:
+            nonlocal has_raised
+            if os.getpid() != own_pid or not (has_news or no_news.acquire(timeout=SAME_STOP)):
+                signal.signal(number, signal.SIG_DFL)
                 signal.raise_signal(number)
-            raise AbortedError(self.reason)
+            self.was_signalled = self.was_signalled or self.reason is None
+            if self.reason is not None and not has_raised:
+                has_raised = True
+                raise AbortedError(self.reason)
 
-        _thread.start_new_thread(read_reason, ())
+        _thread.start_new_thread(listen, ())
         signal.signal(signal.SIGTERM, on_sigterm)

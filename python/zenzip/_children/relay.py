@@ -1,49 +1,85 @@
-"""Copies one of a child's output streams to its attempt, and on to this process's own."""
+"""Reads a child's pipes, and writes to this process's own streams."""
 
-import codecs
 import os
 import threading
+import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeAlias
 
-from zenzip import _core
 from zenzip._children import system
 from zenzip._hosts import green
 
+# It is given what arrives. Empty bytes tell it to pass on whatever it has held back.
+Sink: TypeAlias = Callable[[bytes], object]
+
+_USUAL_PIPE, _LARGEST_PIPE = 1 << 16, 1 << 20
+# A write of this size or less to a pipe is never split by another.
+_ATOMIC = 4_096
+# Output that comes this soon after the child's end, as through `tee`, still counts as its own.
+_LAST_WORDS = 0.05
+
 
 class Relay:
-    """`stream` is 1 or 2. The child writes to `pipe`."""
+    def __init__(self) -> None:
+        self._sinks: dict[int, Sink] = {}
 
-    def __init__(self, attempt: _core.Attempt, stream: int) -> None:
-        reading, self.pipe = os.pipe()
-        self._attempt, self._stream = attempt, stream
-        self._end_mark = os.urandom(16)
-        self._caught_up = threading.Event()
-        try:
-            threading.Thread(target=self._copy, args=[reading], daemon=True).start()
-        except BaseException:
-            os.close(reading)
-            os.close(self.pipe)
-            raise
+    @property
+    def is_open(self) -> bool:
+        return bool(self._sinks)
 
-    def mark_end(self) -> None:
-        """Call it once the child has ended. What the child started may keep the pipe open."""
-        with suppress(OSError):
-            green.write(self.pipe, self._end_mark)
-        os.close(self.pipe)
+    def pipe_to(self, sink: Sink) -> int:
+        """Returns the end to write to, which the caller closes."""
+        reading, writing = os.pipe()
+        self._sinks[reading] = sink
+        return writing
 
-    def wait_for_end(self, timeout: float) -> None:
-        self._caught_up.wait(timeout)
+    def copy(self, timeout: float, size: int = _USUAL_PIPE) -> None:
+        """Passes on what arrives first."""
+        for pipe in system.readable(self._sinks, timeout) if self._sinks else ():
+            data, sink = os.read(pipe, size), self._sinks[pipe]
+            if not data:
+                del self._sinks[pipe]
+                os.close(pipe)
+            sink(data)
 
-    def _copy(self, reading: int) -> None:
-        decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        for data in system.chunks(reading):
-            before, mark, after = data.partition(self._end_mark)
-            self._attempt.write(decoder.decode(before, final=bool(mark)))
-            self._pass_on(before + after)
-            if mark:
-                self._caught_up.set()
-        self._caught_up.set()
+    def finish(self) -> None:
+        """Call it once the child has ended. What it has left running may keep the pipes open."""
+        self.copy(0, _LARGEST_PIPE)
+        until = time.monotonic() + _LAST_WORDS
+        while self._sinks and (left := until - time.monotonic()) > 0:
+            self.copy(left)
+        if self._sinks:
+            for sink in self._sinks.values():
+                sink(b"")
+            try:
+                threading.Thread(target=self._follow, name="zenzip-relay", daemon=True).start()
+            except RuntimeError:
+                for pipe in self._sinks:
+                    os.close(pipe)
 
-    def _pass_on(self, data: bytes) -> None:
-        with suppress(OSError):
-            green.write(self._stream, data)
+    def _follow(self) -> None:
+        while self._sinks:
+            self.copy(3_600)
+
+
+def show(stream: int, data: bytes) -> None:
+    """Writes to standard output (1) or error (2), so that other writers do not split a line."""
+    start = 0
+    with suppress(OSError):
+        while start < len(data):
+            end = data.rfind(b"\n", start, start + _ATOMIC) + 1
+            end = end or data.find(b"\n", start) + 1 or len(data)
+            with _writing[stream]:
+                green.write(stream, data[start:end])
+            start = end
+
+
+def _new_locks() -> None:
+    _writing.update({stream: threading.Lock() for stream in (1, 2)})
+
+
+_writing: dict[int, threading.Lock] = {}
+_new_locks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_new_locks)

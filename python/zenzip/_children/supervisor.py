@@ -1,107 +1,152 @@
-"""Starts a child process for an attempt, relays its logs and output, and ends it on an abort."""
+"""Looks after one child process for one attempt, whether a command or an isolated handler."""
 
-import json
-import logging
+from __future__ import annotations
+
+import math
 import os
 import signal
-import subprocess
 import threading
-from contextlib import suppress
-from contextvars import copy_context
-from typing import TypeAlias
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from typing import Any, Protocol
 
-from zenzip import _core, _logs
-from zenzip._children import system
-from zenzip._children.relay import Relay
+from zenzip import _core
+from zenzip._children import SAME_STOP, guardian, orphans, system
+from zenzip._children.relay import Relay, Sink
+from zenzip._tick import ClaimId
 
-# "returned" and the result as JSON, "skipped" and the reason, or "failed" and the error.
-Outcome: TypeAlias = tuple[str, str]
-
-# From SIGTERM to SIGKILL. It fits inside the two seconds that a stop allows after an abort.
-_GRACE = 1.0
-
-
-def run_child(
-    command: list[str], request: object, attempt: _core.Attempt, wake: threading.Event
-) -> Outcome:
-    """Sends `request` to the child, and waits for it to end. Set `wake` on an abort."""
-    relays: list[Relay] = []
-    reading, writing = os.pipe()
-    try:
-        if attempt.captures:
-            relays.extend(Relay(attempt, stream) for stream in (1, 2))
-        child = system.spawn(command, writing, *(relay.pipe for relay in relays))
-    except BaseException:
-        os.close(reading)
-        _mark_ends(relays)
-        raise
-    finally:
-        os.close(writing)
-
-    outcome: list[Outcome] = []
-    # In this thread's context, the child's log records are captured as this attempt's.
-    listen = [_listen, reading, outcome]
-    listener = threading.Thread(target=copy_context().run, args=listen, daemon=True)
-    try:
-        threading.Thread(target=_wake_at_exit, args=[child, wake, relays], daemon=True).start()
-        listener.start()
-        _send(child, request)
-        if attempt.reason is None:
-            wake.wait()
-        if child.returncode is None:
-            _send(child, attempt.observe())
-            system.end_group(child, force=False)
-            with suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE)
-    finally:
-        if child.returncode != 0 or attempt.reason is not None:
-            system.end_group(child, force=True)
-        with suppress(OSError), child:
-            pass
-    # The child's last lines are in the pipe by now, unless a process that it forked holds it open.
-    listener.join(5)
-    for relay in relays:
-        relay.wait_for_end(1)
-    return outcome[0] if outcome else ("failed", _describe_death(child.returncode))
+# From the end of a drain to SIGKILL. It fits inside the two seconds that a stop allows.
+_KILL_AFTER_DRAIN = 1.5
+_STOP_SIGNALS = [it for it in signal.Signals if it.name in ("SIGTERM", "SIGINT", "SIGHUP")]
 
 
-def _wake_at_exit(
-    child: subprocess.Popen[bytes], wake: threading.Event, relays: list[Relay]
-) -> None:
-    child.wait()
-    wake.set()
-    _mark_ends(relays)
+class Parent(Protocol):
+    """The started app, as the supervisor needs it."""
+
+    stopping: threading.Event
+    drain_ends: float | None
+    on_abort: dict[ClaimId, Callable[[], object]]
+    on_drain: dict[ClaimId, Callable[[], object]]
 
 
-def _mark_ends(relays: list[Relay]) -> None:
-    for relay in relays:
-        relay.mark_end()
+class Child:
+    """Starts at once. `sinks` get its "stdout", its "stderr", and a "channel" that it inherits."""
 
-
-def _send(child: subprocess.Popen[bytes], message: object) -> None:
-    assert child.stdin is not None
-    with suppress(OSError):
-        child.stdin.write(json.dumps(message).encode() + b"\n")
-        child.stdin.flush()
-
-
-def _listen(pipe: int, outcome: list[Outcome]) -> None:
-    """Passes on the child's log records until its outcome comes."""
-    for line in system.lines(pipe):
+    def __init__(
+        self,
+        command: str | list[str],
+        attempt: _core.Attempt,
+        parent: Parent,
+        sinks: Mapping[str, Sink],
+        env: Mapping[str, str],
+        **options: Any,
+    ) -> None:
+        self._attempt, self._parent = attempt, parent
+        self._relay, self._mark = Relay(), os.urandom(8).hex()
+        self._lock = threading.Lock()
+        self._has_exited = self.was_ended = False
+        self._tree_is_gone = threading.Event()
+        self.before_sigterm: Callable[[], object] = lambda: None
         try:
-            kind, content = json.loads(line)
-        except ValueError:
-            continue  # The child was killed in mid-line.
-        if kind == "outcome":
-            return outcome.append((content[0], content[1]))
-        record = logging.makeLogRecord(content)
-        if logging.getLogger(record.name).isEnabledFor(record.levelno):
-            _logs.emit(record)
+            with ExitStack() as stack:
+                for name, sink in sinks.items():
+                    options[name] = self._relay.pipe_to(sink)
+                    stack.callback(os.close, options[name])
+                options["env"] = {**env, system.Tree.MARK: self._mark}
+                self.process = system.spawn(command, options.pop("channel", None), **options)
+        except BaseException:
+            self._relay.finish()
+            raise
+        self._tree = system.Tree(self.process.pid, self._mark)
+
+    def wait(self, *, cleans_up_after_failure: bool, first: Callable[[], object]) -> int:
+        """Calls `first`, and returns the exit status, which is negative for a signal.
+
+        After an abort or a signal, it returns only when all that the child started has ended too.
+        """
+        attempt, on_abort = self._attempt, self._parent.on_abort
+        with guardian.watching(self.process.pid, self._mark):
+            on_abort[attempt.claim] = self._on_abort
+            try:
+                if attempt.reason is not None:
+                    self._on_abort()
+                first()
+                status = self._wait_for_exit()
+                if _is_stop_signal(status) and attempt.reason is None:
+                    attempt.hold_timeout()
+                    if self._parent.stopping.wait(SAME_STOP):
+                        attempt.interrupt()
+                if attempt.reason or status < 0 or (status and cleans_up_after_failure):
+                    self._begin_ending()
+            except BaseException:
+                self._begin_ending()
+                raise
+            finally:
+                with self._lock:
+                    self._has_exited = True
+                del on_abort[attempt.claim]
+                self._finish()
+        return status
+
+    def _wait_for_exit(self) -> int:
+        """The pipes usually close as it exits. In case they outlive it, it is polled too."""
+        began = time.monotonic()
+        while not system.has_exited(self.process, wait=not self._relay.is_open):
+            self._relay.copy(min(max((time.monotonic() - began) / 20, 0.005), 0.25))
+        return self.process.returncode
+
+    def _finish(self) -> None:
+        while self.was_ended and not self._tree_is_gone.wait(0 if self._relay.is_open else None):
+            self._relay.copy(0.01)
+        system.has_exited(self.process, wait=True)
+        self._relay.finish()
+        orphans.collect_group(self.process.pid)
+
+    def _on_abort(self) -> None:
+        self._begin_ending(unless_exited=True)
+
+    def _begin_ending(self, *, unless_exited: bool = False) -> None:
+        with self._lock:
+            if self.was_ended or (unless_exited and self._has_exited):
+                return
+            self.was_ended = True
+        # The attempt's own thread may be held up by a stream that nobody reads.
+        try:
+            threading.Thread(target=self._end_tree, name="zenzip-abort", daemon=True).start()
+        except RuntimeError:
+            self._end_tree(may_wait=False)
+
+    def _end_tree(self, *, may_wait: bool = True) -> None:
+        try:
+            self.before_sigterm()
+            self._tree.terminate()
+            began = time.monotonic()
+            while self._tree.is_alive():
+                now, drain_ends = time.monotonic(), self._parent.drain_ends or math.inf
+                kill_at = min(began + self._attempt.kill_after, drain_ends + _KILL_AFTER_DRAIN)
+                if now >= kill_at or not may_wait:
+                    self._tree.kill()
+                time.sleep(min(max((now - began) / 10, 0.002), 0.05))
+        finally:
+            self._tree_is_gone.set()
 
 
-def _describe_death(status: int) -> str:
-    if status >= 0:
-        return f"its process exited with status {status} before the handler returned"
-    name = next((it.name for it in signal.Signals if it == -status), f"signal {-status}")
+def _is_stop_signal(status: int) -> bool:
+    """A shell reports its child's death by a signal as 128 plus the signal's number."""
+    return -status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS
+
+
+def describe(status: int) -> str:
+    """How a process ended, to follow its subject."""
+    if status == system.STATUS_LOST:
+        return "ended, but other code in this process took its exit status"
+    number = -status if status < 0 else status - 128
+    name = f"signal {number}"
+    with suppress(ValueError):
+        name = signal.Signals(number).name
     hint = ", perhaps for being out of memory" if name == "SIGKILL" else ""
-    return f"its process was killed by {name}{hint}"
+    if status < 0:
+        return f"was killed by {name}{hint}"
+    by_shell = f" (a shell's code for {name}{hint})" if name.startswith("SIG") else ""
+    return f"exited with status {status}{by_shell}"

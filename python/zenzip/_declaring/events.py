@@ -92,8 +92,7 @@ class Listeners:
             declaration = self._declarer.declare(event, _CRONS[event], {}, "event")
             registry.add([(declaration, _broadcaster(subscriptions, registry))], self._publisher)
         elif not subscriptions:
-            self._publisher.retract(event)
-            registry.forget(event)
+            registry.replace([event], [], self._publisher)
 
 
 def _broadcaster(subscriptions: list[Subscription], registry: Registry) -> Handler:

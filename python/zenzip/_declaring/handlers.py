@@ -8,6 +8,7 @@ from functools import partial
 from types import AsyncGeneratorType, FunctionType, GeneratorType, MethodType
 from typing import Any, TypeAlias
 
+from zenzip._declaring.command import Command
 from zenzip._declaring.wrappers import LoopAccess, Wrapper, aenter, enter
 from zenzip._tick import Tick
 from zenzip.errors import InvalidScheduleError
@@ -27,11 +28,14 @@ class ReportedError(Exception):
 class Handler:
     """A callable that has been checked. `owner` names it in errors."""
 
-    __slots__ = ("function", "is_async", "keyword", "wants_argument", "wraps_itself")
+    __slots__ = ("command", "function", "is_async", "keyword", "wants_argument", "wraps_itself")
 
     def __init__(self, function: Function, owner: str, parameter: str = "tick") -> None:
         key = _shape_key(function)
-        shape = _shapes.get((key, parameter))
+        self.command = function if isinstance(function, Command) else None
+        if self.command and parameter != "tick":
+            raise InvalidScheduleError(f"{owner}: a listener is a function, not a Command")
+        shape = (False, None, False) if self.command else _shapes.get((key, parameter))
         if shape is None:
             shape = _inspect(function, owner, parameter)
             if key is not None and len(_shapes) < 10_000:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Protocol, TypeAlias
 
 from zenzip import _core
+from zenzip._declaring.command import Command
 from zenzip._declaring.handlers import Function, Handler
 from zenzip._declaring.wrappers import Wrapper
 from zenzip.errors import InvalidScheduleError
@@ -19,8 +20,17 @@ class Publisher(Protocol):
     """Passes changes on to the app's engine. It does nothing while the app is not started."""
 
     def publish(self, entries: Sequence[Entry], named: dict[str, Handler]) -> None: ...
-    def retract(self, name: str) -> None: ...
+    def replace(self, dropped: Sequence[str], entries: Sequence[Entry]) -> None: ...
     def listen(self, kind: str, is_listening: bool) -> None: ...
+
+
+class Source(Protocol):
+    """Files that declare schedules, and may change."""
+
+    paths: list[str]
+    problem: str | None
+
+    def reload(self, registry: Registry, publisher: Publisher, *, is_announced: bool) -> bool: ...
 
 
 def no_handler(name: str) -> InvalidScheduleError:
@@ -33,7 +43,8 @@ def no_handler(name: str) -> InvalidScheduleError:
 def _require_importable(function: Function, schedule: str, *, being_defined: bool = False) -> None:
     from zenzip._declaring import references
 
-    references.require(function, schedule, being_defined=being_defined)
+    if not isinstance(function, Command):
+        references.require(function, schedule, being_defined=being_defined)
 
 
 class Registry:
@@ -44,13 +55,16 @@ class Registry:
         self._declarations: list[_core.Declaration] = []
         self._latest: Handler | None = None
         self.declared: dict[str, Handler] = {}
+        # Of schedules that are no longer declared. A run may have been claimed just before.
+        self.retired: dict[str, Handler] = {}
+        self.crontabs: list[Source] = []
         self.named: dict[str, Handler] = {}
         # For each kind of run event that has any.
         self.listeners: dict[str, tuple[Handler, ...]] = {}
         self.ping_urls: dict[str, str] = {}
         self.wrappers: tuple[Wrapper, ...] = ()
         self.awaiting_handler: set[str] = set()
-        self.has_async = False
+        self.has_async = self.has_commands = False
 
     def entry(self, declaration: _core.Declaration, function: Function) -> Entry:
         """Checks the handler. Consecutive schedules with one function share its `Handler`."""
@@ -69,29 +83,48 @@ class Registry:
                     "app; give each schedule its own"
                 )
         # Handlers come first, since a published schedule can fire at once.
+        self._remember(entries)
+        try:
+            publisher.publish(entries, {})
+        except BaseException:
+            self._forget({declaration.name for declaration, _ in entries})
+            raise
+
+    def replace(self, dropped: list[str], entries: list[Entry], publisher: Publisher) -> None:
+        """Drops schedules, and puts `entries` in place of any with their names. All or nothing."""
+        before = self._declarations, self.declared.copy(), self.ping_urls.copy()
+        self._forget({*dropped, *(declaration.name for declaration, _ in entries)})
+        self._remember(entries)
+        try:
+            publisher.replace(dropped, entries)
+        except BaseException:
+            self._declarations, self.declared, self.ping_urls = before
+            raise
+
+    def _remember(self, entries: list[Entry]) -> None:
         for declaration, handler in entries:
             self.declared[declaration.name] = handler
             self._declarations.append(declaration)
             if url := declaration.ping:
                 self.ping_urls[declaration.name] = url
-            self.has_async |= handler.is_async
-        try:
-            publisher.publish(entries, {})
-        except BaseException:
-            for declaration, _ in entries:
-                self.forget(declaration.name)
-            raise
+            self._note_kind(handler)
 
-    def forget(self, name: str) -> None:
-        self._declarations = [it for it in self._declarations if it.name != name]
-        del self.declared[name]
-        self.ping_urls.pop(name, None)
+    def _note_kind(self, handler: Handler) -> None:
+        self.has_async |= handler.is_async
+        self.has_commands |= handler.command is not None
+
+    def _forget(self, names: set[str]) -> None:
+        self._declarations = [it for it in self._declarations if it.name not in names]
+        for name in names & self.declared.keys():
+            self.retired[name] = self.declared[name]
+            del self.declared[name]
+            self.ping_urls.pop(name, None)
 
     def name_handler(self, name: str, function: Function, publisher: Publisher) -> None:
         if name in self.named:
             raise InvalidScheduleError(f"handler {name!r}: duplicate name; give each its own")
         handler = self.named[name] = Handler(function, f"handler {name!r}")
-        self.has_async |= handler.is_async
+        self._note_kind(handler)
         try:
             publisher.publish([], {name: handler})
         except BaseException:

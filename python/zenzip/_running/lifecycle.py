@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from zenzip._alerts.notifier import Notifier
     from zenzip._control.context import StoreHandle
     from zenzip._declaring.handlers import Handler
-    from zenzip._declaring.registry import Entry, Registry
+    from zenzip._declaring.registry import Entry, Registry, Source
     from zenzip._running.event_loops import LoopHost
     from zenzip._running.runtime import Runtime
     from zenzip._tick import RunningApp
@@ -108,6 +108,8 @@ class Lifecycle:
                 runtime = self._launch(self._settings, host)
                 self._is_started_elsewhere = False
                 self.nudger.nudge = runtime.engine.nudge
+                for crontab in self.registry.crontabs:
+                    self.watch(crontab)
             return runtime
 
     def _running(self) -> Runtime | None:
@@ -281,6 +283,10 @@ class Lifecycle:
         return self._runtime is not None
 
     @property
+    def is_scheduling(self) -> bool:
+        return (runtime := self._runtime) is not None and runtime.engine.is_scheduling
+
+    @property
     def failure(self) -> str | None:
         return runtime.engine.failure if (runtime := self._runtime) else None
 
@@ -332,9 +338,23 @@ class Lifecycle:
         else:
             self._has_unstored = True
 
-    def retract(self, name: str) -> None:
-        if runtime := self._runtime:
-            runtime.engine.retract(self.store.control, name)
+    def replace(self, dropped: Sequence[str], entries: Sequence[Entry]) -> None:
+        if (runtime := self._runtime) and runtime.drain_ends is None:
+            runtime.engine.replace(self.store.control, dropped, _for_engine(entries, {})[0])
+        else:
+            self._has_unstored = True
+
+    def watch(self, crontab: Source) -> None:
+        """Reloads it whenever it changes, for as long as the app is started."""
+        if runtime := self._running():
+            from zenzip._running.reloading import Reloader
+
+            Reloader(crontab, self.registry, self, runtime, self.store, self.notifier).start()
+
+    def reload(self) -> None:
+        """Asks for every crontab to be read again. A signal handler may call it."""
+        for announce in runtime.reloads if (runtime := self._runtime) else ():
+            announce()
 
     def listen(self, kind: str, is_listening: bool) -> None:
         if (runtime := self._runtime) and runtime.drain_ends is None:

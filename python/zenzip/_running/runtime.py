@@ -8,7 +8,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import Context, ContextVar, copy_context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from zenzip._alerts.recipients import Recipients
 from zenzip._control.context import StoreHandle
 from zenzip._declaring.handlers import Handler, left_to_await
 from zenzip._declaring.registry import Registry
+from zenzip._declaring.wrappers import enter
 from zenzip._hosts import green
 from zenzip._running.outcomes import end_with_exception, end_with_result
 from zenzip._running.threads import Threads
@@ -28,6 +29,7 @@ from zenzip.errors import BlockingCallError, ZenzipError
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
+    from zenzip._declaring.command import Command
     from zenzip._running.alerting import Alerting
     from zenzip._running.event_loops import EventLoops, LoopHost
 
@@ -49,7 +51,7 @@ class _AttemptLoops:
 
     def finish(self, awaitable: Awaitable[Any]) -> object:
         runtime = self._runtime
-        return runtime._get_loops().block_on(self._attempt, awaitable, runtime._on_abort)
+        return runtime._get_loops().block_on(self._attempt, awaitable, runtime.on_abort)
 
     def borrow(self) -> AbstractContextManager[AbstractEventLoop]:
         return self._runtime._get_loops().borrow()
@@ -69,11 +71,17 @@ class Runtime:
         on_end: Callable[[Runtime], None],
     ) -> None:
         self.ended = threading.Event()
+        self.stopping = threading.Event()
         self.drain_ends: float | None = None
         # Each is called once: when a stop begins, or else when the engine ends.
         self.on_stop: list[Callable[[], object]] = []
         # Each is called whenever `drain_ends` or `ended` changes.
         self.wakers: list[Callable[[], object]] = []
+        # For the attempts that must be told of their abort, and of the start of a drain.
+        self.on_abort: dict[ClaimId, Callable[[], object]] = {}
+        self.on_drain: dict[ClaimId, Callable[[], object]] = {}
+        # Each asks for a crontab to be read again.
+        self.reloads: list[Callable[[], object]] = []
         self._on_end = on_end
         self._app = app
         self._store = store
@@ -83,7 +91,6 @@ class Runtime:
         self._alerting: Alerting | None = None
         self._has_served = threading.Event()
         self._loops: EventLoops | None = None
-        self._on_abort: dict[ClaimId, Callable[[], object]] = {}
         self._threads = Threads()
         self._threads_started = 0
         self._lacks_threads = False
@@ -110,15 +117,21 @@ class Runtime:
         self._threads.start("zenzip-requests", self._serve_requests)
         self.flush_logs()
 
+    def start_thread(self, name: str, target: Callable[[], object]) -> None:
+        self._threads.start(name, target)
+
     def _prepare_threads(self) -> None:
         try:
             if self._host is not None or self._registry.has_async:
                 self._get_loops().prepare()
+            if self._registry.has_commands:
+                # Importing it would otherwise delay the first run.
+                import zenzip._children.commands  # noqa: F401
             recipients = self._recipients
             if self._registry.listeners or recipients.notifier or recipients.ping_url:
                 self._get_alerting()
             # For logs, requests and the first handler. A fourth is freed for the engine's thread.
-            self._threads.reserve(4)
+            self._threads.reserve(4 + len(self._registry.crontabs))
             self._threads.release(1)
         except (OSError, RuntimeError) as error:
             raise ZenzipError(
@@ -178,11 +191,11 @@ class Runtime:
     def _serve_request(self, request: str, claim: ClaimId) -> None:
         match request:
             case "start_thread":
-                self._start_thread()
+                self._start_handler_thread()
             case "wake_loop":
                 self._get_loops().wake()
             case "abort":
-                self._on_abort.get(claim, lambda: None)()
+                self.on_abort.get(claim, lambda: None)()
                 if self._loops is not None:
                     self._loops.abort(claim)
             case "wake_sleeper":
@@ -194,7 +207,7 @@ class Runtime:
             case "heartbeat":
                 self._get_alerting().heartbeat(self.engine.end_heartbeat)
 
-    def _start_thread(self) -> None:
+    def _start_handler_thread(self) -> None:
         name = f"zenzip-handler-{self._threads_started + 1}"
         try:
             self._threads.start(name, self._call_handlers)
@@ -223,12 +236,10 @@ class Runtime:
             _logs.forward(self.engine)
 
     def _handler_of(self, attempt: _core.Attempt) -> Handler:
-        name = attempt.handler
-        return (
-            self._registry.declared[attempt.schedule]
-            if name is None
-            else self._registry.named[name]
-        )
+        registry, name = self._registry, attempt.handler
+        if name is not None:
+            return registry.named[name]
+        return registry.declared.get(attempt.schedule) or registry.retired[attempt.schedule]
 
     def _call_handlers(self) -> None:
         _serving.set(self)
@@ -245,7 +256,9 @@ class Runtime:
     def _call(self, attempt: _core.Attempt) -> None:
         _capture.current_attempt.set(attempt)
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers
-        if attempt.isolated:
+        if handler.command is not None:
+            result = self._run_command(handler.command, attempt)
+        elif attempt.isolated:
             from zenzip._children.isolation import run_isolated
 
             result = run_isolated(
@@ -255,7 +268,7 @@ class Runtime:
                 app=self._app,
                 store=self._store,
                 loops=_AttemptLoops(self, attempt),
-                on_abort=self._on_abort,
+                parent=self,
             )
         elif wrappers:
             tick = Tick(attempt, self._app)
@@ -267,6 +280,15 @@ class Runtime:
                 attempt.leave_thread()
                 return self._get_loops().adopt(attempt, awaitable)
         end_with_result(attempt, result)
+
+    def _run_command(self, command: Command, attempt: _core.Attempt) -> object:
+        from zenzip._children.commands import run_command
+
+        with ExitStack() as stack:
+            tick, loops = Tick(attempt, self._app), _AttemptLoops(self, attempt)
+            enter(stack, self._registry.wrappers, tick, loops)
+            run_command(command, attempt, self)
+        return None
 
     def _call_async(self, attempt: _core.Attempt) -> Awaitable[Any]:
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers
@@ -307,7 +329,8 @@ class Runtime:
         self._announce_stop()
 
     def _announce_stop(self) -> None:
-        for wake in self.wakers:
+        self.stopping.set()
+        for wake in [*self.wakers, *self.on_drain.copy().values()]:
             wake()
         # Two threads can get here at once, and `pop` gives each callback to only one of them.
         with suppress(IndexError):

@@ -1,4 +1,4 @@
-"""Catches SIGINT and SIGTERM, which zenzip does only during `run_forever()`."""
+"""Catches the signals that stop a program, which zenzip does only during `run_forever()`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING, Self
 
+from zenzip._children import orphans
 from zenzip._hosts import green
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 # A start that has taken this long is waiting for a locked store, and a signal ends the wait.
 _SLOW_START = 2.0
-_CAUGHT = (signal.SIGINT, signal.SIGTERM)
+_CAUGHT = [it for it in signal.Signals if it.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 _handlers = ExitStack()
 _forking = threading.local()
 
@@ -48,6 +49,11 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+def _catch(number: int, handler: Callable[[int, object], None]) -> None:
+    old_handler = signal.signal(number, handler)
+    _handlers.callback(signal.signal, number, old_handler or signal.SIG_DFL)
+
+
 class SignalCatcher:
     def __enter__(self) -> Self:
         self._received = 0
@@ -60,8 +66,11 @@ class SignalCatcher:
             old_socket = signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
             _handlers.callback(signal.set_wakeup_fd, old_socket)
             for number in _CAUGHT:
-                old_handler = signal.signal(number, self._on_signal)
-                _handlers.callback(signal.signal, number, old_handler or signal.SIG_DFL)
+                # SIGHUP is left to `nohup`, and to a program that has its own use for it.
+                if number.name != "SIGHUP" or signal.getsignal(number) == signal.SIG_DFL:
+                    _catch(number, self._on_signal)
+            if orphans.come_here() and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL:
+                _catch(signal.SIGCHLD, lambda number, frame: self._wake())
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -71,6 +80,9 @@ class SignalCatcher:
         self._writer.close()
 
     def _on_signal(self, number: int, frame: object) -> None:
+        # systemd can follow SIGTERM with SIGHUP, and a closing terminal can send SIGHUP twice.
+        if self._received and signal.Signals(number).name == "SIGHUP":
+            return
         self._received += 1
         self._wake()
         since = self._starting_since
@@ -92,6 +104,8 @@ class SignalCatcher:
                 runtime.begin_stop(drain if handled == 1 else 0)
             if (left := runtime.time_left()) == 0:
                 return
+            if self._is_main:
+                orphans.collect_all()
             self._reader.settimeout(left)
             with suppress(TimeoutError):
                 self._reader.recv(64)

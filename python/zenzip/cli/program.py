@@ -15,6 +15,7 @@ from zenzip.cli.commands import (
     cancel,
     check,
     copy,
+    cron,
     dashboard,
     health,
     history,
@@ -45,6 +46,7 @@ _SECRET_URL = re.compile(
 @click.group(
     commands=[
         run.run,
+        cron.cron,
         tick.tick,
         check.check,
         next_fires,

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from zenzip import _wording as wording
 from zenzip._app import App, lifecycle_of
@@ -13,14 +12,15 @@ from zenzip._running.runtime import Runtime
 from zenzip._tick import Tick, peek_abort_reason
 from zenzip._wording import printable
 from zenzip.cli import output, tables
+from zenzip.cli.listening import Address, server_for, warn_if_exposed
 from zenzip.errors import NotStartedError, Skip, ZenzipError
 
 _LISTED = 50
 log = logging.getLogger("zenzip.runs")
 
 
-def serve(app: App) -> None:
-    """Prints what `app` will run and when, logs each run, and drains on SIGINT or SIGTERM."""
+def serve(app: App, listen: Address | None = None) -> None:
+    """Prints what `app` will run and when, logs each run, and drains on a signal."""
     names = [declaration.name for declaration in app.check()]
     show_logs()
     if logging.getLogger("zenzip").level == logging.NOTSET:
@@ -28,7 +28,16 @@ def serve(app: App) -> None:
     # A lambda cannot be imported, so it stays in this process when a run is isolated.
     app.wrap(lambda tick: _logged(tick))
 
-    lifecycle_of(app).run_forever(partial(_announce, app, names))
+    server = server_for(app, listen) if listen else None
+
+    def on_start(runtime: Runtime) -> None:
+        if server:
+            server.run_in_background()
+            output.say(f"Dashboard: {server.link}")
+            warn_if_exposed(server)
+        _announce(app, names, runtime)
+
+    lifecycle_of(app).run_forever(on_start)
     log.info("stopped")
 
 

@@ -1,9 +1,12 @@
-"""The dashboard on a port of its own, behind a token that is new at each start."""
+"""The dashboard on a port of its own, behind `$ZENZIP_TOKEN` or else a new token."""
 
 import ipaddress
+import os
 import secrets
 import signal
 import socket
+import threading
+from collections.abc import Sequence
 from contextlib import suppress
 
 import uvicorn
@@ -11,7 +14,9 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
 from starlette.responses import Response
+from starlette.routing import Mount, Route, Router
 
+from zenzip._app import App
 from zenzip._client import Client
 from zenzip.dashboard.guard import is_same
 from zenzip.dashboard.site import create_dashboard
@@ -20,25 +25,44 @@ from zenzip.dashboard.site import create_dashboard
 class Server:
     """It listens from the moment it is made, so that its link works as soon as it is printed."""
 
-    def __init__(self, client: Client, host: str, port: int, read_only: bool) -> None:
+    def __init__(
+        self,
+        client: Client | App,
+        host: str,
+        port: int,
+        *,
+        read_only: bool,
+        open_routes: Sequence[Route] = (),
+    ) -> None:
         is_v6 = ":" in host
         family = socket.AF_INET6 if is_v6 else socket.AF_INET
         self._socket = socket.create_server((host, port), family=family)
         # Connections inherit this. Without it, each response waits for a delayed acknowledgement.
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = self._socket.getsockname()[:2]
-        self._token = secrets.token_urlsafe()
+        fixed_token = os.environ.get("ZENZIP_TOKEN")
+        self._token = fixed_token or secrets.token_urlsafe()
         # Browsers share cookies between ports.
         self._cookie = f"zenzip_token_{port}"
-        self._site = create_dashboard(client, access=self._has_token, read_only=read_only)
-        self._site.add_middleware(BaseHTTPMiddleware, dispatch=self._remember_token)
+        site = create_dashboard(client, access=self._has_token, read_only=read_only)
+        site.add_middleware(BaseHTTPMiddleware, dispatch=self._remember_token)
+        # An access log would hold the token.
+        config = uvicorn.Config(
+            Router([*open_routes, Mount("/", site)]),
+            log_config=None,
+            log_level="warning",
+            access_log=False,
+            timeout_graceful_shutdown=2,
+        )
+        self._server = uvicorn.Server(config)
         self.is_loopback = ipaddress.ip_address(address).is_loopback
-        self.link = f"http://{f'[{address}]' if is_v6 else address}:{port}/?token={self._token}"
+        shown = "$ZENZIP_TOKEN" if fixed_token else self._token
+        self.link = f"http://{f'[{address}]' if is_v6 else address}:{port}/?token={shown}"
 
     def _has_token(self, request: Request) -> bool:
         offered = request.query_params.get("token"), request.cookies.get(self._cookie)
         if not any(is_same(token, self._token) for token in offered):
-            raise HTTPException(403, "Open the link that `zenzip dashboard` printed.")
+            raise HTTPException(403, "Open the link that zenzip printed as it started.")
         return True
 
     async def _remember_token(
@@ -53,11 +77,14 @@ class Server:
         return response
 
     def run(self) -> None:
-        # An access log would hold the token.
-        config = uvicorn.Config(
-            self._site, log_level="warning", access_log=False, timeout_graceful_shutdown=2
-        )
         # Uvicorn raises the signal again once it has stopped, and either one is a normal end.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with self._socket, suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([self._socket])
+            self._server.run([self._socket])
+
+    def run_in_background(self) -> None:
+        """Until the process ends."""
+        sockets = [self._socket]
+        threading.Thread(
+            target=self._server.run, args=[sockets], name="zenzip-listen", daemon=True
+        ).start()

@@ -1,17 +1,18 @@
 //! An attempt, as the thread or task that runs it sees it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use pyo3::prelude::*;
-use pyo3::types::PyString;
+use pyo3::types::{PyBytes, PyString};
 use zenzip_core::definition::{Isolation, Value};
 use zenzip_core::dispatch::Dispatcher;
-use zenzip_core::dispatch::attempt;
 use zenzip_core::dispatch::pool::Arrival;
+use zenzip_core::dispatch::{attempt, transcript};
 use zenzip_core::event::Channel;
+use zenzip_core::lock;
 use zenzip_core::os::Generation;
-use zenzip_core::policy::abort::Ending;
+use zenzip_core::policy::abort::{Ending, Reason, Stopwatch};
 use zenzip_core::repository::codec;
 use zenzip_core::run::ClaimId;
 use zenzip_core::time::{Span, Time};
@@ -74,6 +75,16 @@ impl Attempt {
     #[getter]
     fn captures(&self) -> bool {
         self.inner.definition.options.capture
+    }
+
+    #[getter]
+    fn kill_after(&self) -> f64 {
+        self.inner.definition.options.kill_after.as_seconds()
+    }
+
+    #[getter]
+    fn has_retries(&self) -> bool {
+        self.inner.definition.options.retries > 0
     }
 
     #[getter]
@@ -168,6 +179,20 @@ impl Attempt {
         self.inner.unpark(Time(token), &self.dispatcher.clock);
     }
 
+    /// What comes next is not the handler's own work, and has a minute before it is timed.
+    fn hold_timeout(&self) {
+        self.inner.set_stopwatch(Stopwatch::Held, &self.dispatcher.clock);
+    }
+
+    fn start_timeout(&self) {
+        self.inner.set_stopwatch(Stopwatch::Running, &self.dispatcher.clock);
+    }
+
+    /// Counts it as aborted by this process's stop.
+    fn interrupt(&self) {
+        self.dispatcher.abort(&self.inner, Reason::Shutdown);
+    }
+
     fn leave_thread(&self) {
         self.dispatcher.leave_thread(&self.inner);
     }
@@ -194,6 +219,36 @@ impl Attempt {
 
     fn abandon(&self) {
         self.end(Ending::Abandoned);
+    }
+}
+
+#[pyclass(frozen, module = "zenzip._core")]
+pub struct Transcript {
+    attempt: Py<Attempt>,
+    inner: Mutex<transcript::Transcript>,
+}
+
+#[pymethods]
+impl Transcript {
+    #[new]
+    fn new(attempt: Py<Attempt>) -> Transcript {
+        let inner = Mutex::new(transcript::Transcript::new(attempt.get().schedule()));
+        Transcript { attempt, inner }
+    }
+
+    /// Adds to the attempt's output, and returns the lines to show.
+    fn feed<'py>(&self, py: Python<'py>, stream: u8, data: &[u8]) -> Bound<'py, PyBytes> {
+        let shown = py.detach(|| {
+            let (text, shown) = lock(&self.inner).feed(stream == 2, data);
+            let attempt = self.attempt.get();
+            attempt.dispatcher.write(&attempt.inner, &text);
+            shown
+        });
+        PyBytes::new(py, shown.as_bytes())
+    }
+
+    fn text(&self) -> String {
+        lock(&self.inner).text()
     }
 }
 

@@ -4,12 +4,15 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
+use zenzip_core::clock::Clock;
 use zenzip_core::definition::{self, Flavor, Given, Isolation, OneOff, Value};
 use zenzip_core::engine::Drive;
+use zenzip_core::time::{Span, Time};
 use zenzip_core::{engine, lock};
 
 use crate::arguments::{add_options, read, shown, value};
 use crate::errors::{invalid, raise};
+use crate::times::PyZone;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Settings(pub engine::Settings);
@@ -67,6 +70,15 @@ impl Declaration {
     fn isolated(&self) -> bool {
         self.0.definition.options.isolation == Isolation::Process
     }
+
+    /// Its first tick from now, if its timing follows the calendar.
+    fn next_fire<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let (timing, options) = (&self.0.definition.timing, &self.0.definition.options);
+        let from = Clock::system(None).now().max(options.start.unwrap_or(Time::MIN));
+        let tick = timing.after(from - Span::MICROSECOND);
+        PyZone::new(py, timing.zone)?
+            .optional(py, tick.filter(|it| options.end >= Some(*it) || options.end.is_none()))
+    }
 }
 
 #[pyclass(frozen, module = "zenzip._core")]
@@ -99,6 +111,7 @@ impl Declarer {
         let flavor = match flavor {
             "module" => Flavor::ModuleJob,
             "event" => Flavor::TimeEvent,
+            "crontab" => Flavor::CrontabLine,
             "added" => Flavor::Added,
             _ => Flavor::Schedule,
         };

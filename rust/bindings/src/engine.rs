@@ -95,8 +95,24 @@ impl Engine {
         control.call(declared.py(), |control| self.handle.remote.declare(control, &more))
     }
 
-    fn retract(&self, py: Python<'_>, control: &Control, name: &str) -> PyResult<()> {
-        control.call(py, |control| self.handle.remote.retract(control, name))
+    fn replace(
+        &self,
+        control: &Control,
+        dropped: Vec<String>,
+        declared: &Bound<'_, PyAny>,
+    ) -> PyResult<()> {
+        let more = declarations(declared, BTreeMap::new(), Vec::new())?;
+        let dropped = Vec::from_iter(dropped.iter().map(String::as_str));
+        control.call(declared.py(), |control| self.handle.remote.replace(control, &dropped, &more))
+    }
+
+    fn complain(&self, py: Python<'_>, control: &Control, text: Option<String>) -> PyResult<()> {
+        control.call(py, |control| self.handle.remote.complain(control, text.clone()))
+    }
+
+    #[getter]
+    fn is_scheduling(&self) -> bool {
+        self.handle.remote.is_scheduling()
     }
 
     fn stop_listening(&self, py: Python<'_>, control: &Control, name: &str) -> PyResult<()> {

@@ -7,6 +7,7 @@ mod attempt;
 mod clock;
 mod control;
 mod cron;
+mod crontab;
 mod declare;
 mod engine;
 mod errors;
@@ -14,6 +15,8 @@ mod json;
 mod records;
 mod text;
 mod times;
+#[cfg(unix)]
+mod tree;
 
 use pyo3::prelude::*;
 
@@ -22,7 +25,7 @@ mod _core {
     #[pymodule_export]
     use super::arguments::seconds;
     #[pymodule_export]
-    use super::attempt::{Attempt, Attempts};
+    use super::attempt::{Attempt, Attempts, Transcript};
     #[pymodule_export]
     use super::clock::TestClock;
     #[pymodule_export]
@@ -30,15 +33,20 @@ mod _core {
     #[pymodule_export]
     use super::cron::{Cron, Fires};
     #[pymodule_export]
+    use super::crontab::{FileWatch, is_being_written, read_crontab_time};
+    #[pymodule_export]
     use super::declare::{Declaration, Declarer, Settings, check_name};
     #[pymodule_export]
     use super::engine::Engine;
     #[pymodule_export]
     use super::json::result_json;
     #[pymodule_export]
-    use super::text::{brief_duration, counted, last_line};
+    use super::text::{brief_duration, counted, last_line, printable};
     #[pymodule_export]
     use super::times::{newer_zone_file, search_for_zones};
+    #[cfg(unix)]
+    #[pymodule_export]
+    use super::tree::ProcessTree;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -47,10 +55,5 @@ mod _core {
     fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
         zenzip_core::os::count_forks();
         Ok(())
-    }
-
-    #[pyo3::pyfunction]
-    fn die_with(parent: u32) {
-        zenzip_core::os::die_with(parent);
     }
 }

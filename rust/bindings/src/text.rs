@@ -1,6 +1,7 @@
 //! The core's wording, for the command line and the dashboard.
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use zenzip_core::text;
 use zenzip_core::time::Span;
 
@@ -19,4 +20,13 @@ pub fn counted(count: u64, noun: &str) -> String {
 #[pyfunction]
 pub fn brief_duration(seconds: f64) -> PyResult<String> {
     Span::from_seconds(seconds).map(Span::brief).map_err(invalid)
+}
+
+/// Lone surrogates, which no stream can encode, are escaped too.
+#[pyfunction]
+pub fn printable(text: &Bound<'_, PyString>) -> PyResult<String> {
+    let bytes: Vec<u8> = text.call_method1("encode", ("utf-8", "backslashreplace"))?.extract()?;
+    let mut out = String::with_capacity(bytes.len());
+    text::push_printable(&mut out, &String::from_utf8_lossy(&bytes));
+    Ok(out)
 }

@@ -17,6 +17,21 @@ pub fn quoted(text: &str) -> String {
     out + "'"
 }
 
+/// Appends `text` with the control characters escaped that could act on a terminal.
+pub fn push_printable(out: &mut String, text: &str) {
+    let is_harmful = |c: char| c.is_control() && c != '\t' && c != '\n';
+    for piece in text.split_inclusive(is_harmful) {
+        match piece.chars().next_back().filter(|last| is_harmful(*last)) {
+            Some(last) => {
+                let digit = |shift: u32| char::from_digit(last as u32 >> shift & 15, 16);
+                out.push_str(&piece[..piece.len() - last.len_utf8()]);
+                out.extend(['\\', 'x'].into_iter().chain(digit(4)).chain(digit(0)));
+            }
+            None => out.push_str(piece),
+        }
+    }
+}
+
 /// A name as one word of a command that a message suggests. Names hold no NUL.
 pub fn for_shell(name: &str) -> String {
     shlex::try_quote(name).unwrap_or_default().into()

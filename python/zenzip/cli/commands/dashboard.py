@@ -4,6 +4,7 @@ import click
 
 from zenzip._client import Client
 from zenzip.cli import output
+from zenzip.cli.listening import Address, opening, warn_if_exposed
 from zenzip.cli.options import store_option
 
 
@@ -22,20 +23,11 @@ from zenzip.cli.options import store_option
 @store_option
 def dashboard(client: Client, port: int, host: str, read_only: bool) -> None:
     """Serve the dashboard, and print a private link to it."""
-    # The dashboard's libraries are an extra, which the other commands do not need.
-    try:
-        from zenzip.dashboard.standalone import Server
-    except ModuleNotFoundError:
-        raise click.ClickException(
-            "the dashboard needs an extra: pip install 'zenzip[dashboard]'"
-        ) from None
-
     client.processes()  # A mistyped store fails here, and not in the browser.
-    try:
-        server = Server(client, host, port, read_only)
-    except (OSError, UnicodeError) as error:
-        raise click.ClickException(f"cannot listen on {host}, port {port}: {error}") from None
+    with opening(Address(host, port), "dashboard"):
+        from zenzip.dashboard.standalone import Server
+
+        server = Server(client, host, port, read_only=read_only)
     output.say(server.link)
-    if not server.is_loopback:
-        output.remark("warning", "other machines can connect, and the token travels unencrypted")
+    warn_if_exposed(server)
     server.run()

@@ -63,6 +63,11 @@ impl Report {
                 format!("a process's row cannot be read ({cause}); it goes when that process ends");
             report.note(Kind::Unreadable, None, detail);
         }
+        let complaints = workers::complaints(batch.txn)?.into_iter();
+        let of_the_live = complaints.filter(|(worker, _)| presence.is_live(*worker));
+        for detail in BTreeSet::from_iter(of_the_live.map(|(_, detail)| detail)) {
+            report.note(Kind::Crontab, None, detail);
+        }
         Ok(report)
     }
 

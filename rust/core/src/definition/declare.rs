@@ -32,6 +32,8 @@ pub enum Flavor {
     ModuleJob,
     TimeEvent,
     Added,
+    /// Its `cron` is a rule as it is stored, since the file's dialect has been read already.
+    CrontabLine,
 }
 
 #[derive(Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
@@ -189,11 +191,12 @@ impl Declarer {
         )?;
 
         let cron = given.read("cron", |value| {
-            self.cron(
-                value
-                    .text()
-                    .map_err(|_| "a cron expression is a string; for an interval use every")?,
-            )
+            let usage = "a cron expression is a string; for an interval use every";
+            match value.text().map_err(|_| usage)? {
+                text if flavor == Flavor::CrontabLine => Rule::parse(text),
+                text if text.trim().eq_ignore_ascii_case("@manual") => Ok(Rule::Manual),
+                text => self.cron(text),
+            }
         })?;
         let once = given.read("once", |value| value.instant().map(Rule::Once))?;
         let every = match period {
@@ -251,7 +254,7 @@ fn defaults(flavor: Flavor, rule: &Rule) -> Options {
         Flavor::ModuleJob => {
             Options { jitter_mode: JitterMode::Around, retries: FOREVER, ..options }
         }
-        Flavor::TimeEvent => {
+        Flavor::TimeEvent | Flavor::CrontabLine => {
             Options { overlap: Overlap::Allow, concurrency: MOST_AT_ONCE, recoveries: 0, ..options }
         }
         Flavor::Schedule | Flavor::Added => options,
@@ -288,7 +291,7 @@ fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<
         let half = match &timing.rule {
             Rule::Cron(cron) => cron.shortest_gap() / 2,
             Rule::Every(interval) | Rule::AfterFinish(interval) => *interval / 2,
-            Rule::Once(_) | Rule::Manual => Span::CENTURY,
+            Rule::Once(_) | Rule::Manual | Rule::Startup => Span::CENTURY,
         };
         let cause = format!("jitter around a tick is half the period at most; use {half} or less");
         given.only_if("jitter", options.jitter <= half, &cause)?;

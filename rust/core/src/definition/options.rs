@@ -142,6 +142,8 @@ options! {
     end: Option<Time> = None, Value::instant, Schedules;
     group: Option<Arc<str>> = None, Value::name, All;
     isolation: Isolation = Isolation::Thread, Value::choice::<Isolation>, All;
+    /// From SIGTERM to SIGKILL, for a command or an isolated handler.
+    kill_after: Span = Span::SECOND * 10, Value::span, All;
     history: Option<Retention> = None, Retention::read, Schedules;
     /// How long a one-off is kept after it has finished.
     keep: Span = Span::DAY * 7, Value::span, OneOffs;

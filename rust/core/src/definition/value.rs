@@ -67,12 +67,20 @@ impl Value {
             Value::Naive(_) => Err("this datetime is naive, so its instant is unknown; make it \
                                     aware, such as with tzinfo=ZoneInfo('Europe/Berlin')"
                 .into()),
+            Value::Text(text) => Time::parse(text.trim()).map_err(|_| {
+                "write it in ISO 8601 with an offset, such as '2027-06-01T09:00Z', or give an \
+                 aware datetime"
+                    .into()
+            }),
             _ => Err("it must be an aware datetime".into()),
         }
     }
 
     pub fn zone(&self) -> Checked<Zone> {
-        Zone::named(self.text().map_err(|_| "use an IANA name or a ZoneInfo")?)
+        match self.text().map_err(|_| "use an IANA name or a ZoneInfo")? {
+            name if name.trim().eq_ignore_ascii_case("local") => Zone::local(),
+            name => Zone::named(name),
+        }
     }
 
     pub fn whole(&self, low: u32, high: u32) -> Checked<u32> {

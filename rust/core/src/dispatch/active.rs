@@ -72,7 +72,7 @@ impl ActiveAttempts {
             self.timeouts.pop_first();
             let Some((attempt, deadline)) = self.attempts.get_mut(&key) else { continue };
             let timeout = attempt.definition.options.timeout.unwrap_or_default();
-            *deadline = abort::next_timeout_check(timeout, attempt.timed_from(), now);
+            *deadline = abort::next_timeout_check(timeout, attempt.stopwatch(), now);
             if let Some(later) = *deadline {
                 self.timeouts.insert((later, key));
             } else if dispatcher.abort(attempt, Reason::Timeout) {

@@ -7,7 +7,7 @@ use super::output::Output;
 use crate::clock::Clock;
 use crate::definition::Definition;
 use crate::lock;
-use crate::policy::abort::{self, Abort, Ending, Reason};
+use crate::policy::abort::{self, Abort, Ending, Reason, Stopwatch};
 use crate::policy::settle::Report;
 use crate::run::{Cause, ClaimId, Run};
 use crate::schedule::{Owner, Schedule};
@@ -28,8 +28,8 @@ pub struct Attempt {
     /// Whether the engine knows that it has output to save.
     has_told: AtomicBool,
     started_at: OnceLock<Time>,
-    /// The same moment by `Clock::elapsed`, if there is a timeout.
-    timed_from: OnceLock<Time>,
+    /// By `Clock::elapsed`. It is used only if there is a timeout.
+    stopwatch: Mutex<Stopwatch>,
     /// Whether its handler is on one of the pool's threads.
     pub(super) on_thread: AtomicBool,
     /// Whether it counts against `tasks` rather than `threads`.
@@ -68,7 +68,7 @@ impl Attempt {
             output: OnceLock::new(),
             has_told: AtomicBool::new(false),
             started_at: OnceLock::new(),
-            timed_from: OnceLock::new(),
+            stopwatch: Mutex::default(),
             on_thread: AtomicBool::new(executor == Executor::Thread),
             is_task: AtomicBool::new(executor == Executor::Loop),
             finished: AtomicBool::new(false),
@@ -107,9 +107,13 @@ impl Attempt {
 
     pub(crate) fn start(&self, at: Time, clock: &Clock) {
         let _ = self.started_at.set(at);
+        self.set_stopwatch(Stopwatch::Running, clock);
+    }
+
+    pub fn set_stopwatch(&self, state: fn(Time) -> Stopwatch, clock: &Clock) {
         self.note_activity(clock);
         if self.definition.options.timeout.is_some() {
-            let _ = self.timed_from.set(clock.elapsed());
+            *lock(&self.stopwatch) = state(clock.elapsed());
         }
     }
 
@@ -127,8 +131,8 @@ impl Attempt {
         self.on_thread.load(Relaxed)
     }
 
-    pub(crate) fn timed_from(&self) -> Option<Time> {
-        self.timed_from.get().copied()
+    pub(crate) fn stopwatch(&self) -> Stopwatch {
+        *lock(&self.stopwatch)
     }
 
     /// Why it was aborted, if it was. The handler does not count as having seen it.

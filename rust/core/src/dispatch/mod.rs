@@ -7,6 +7,7 @@ pub mod attempt;
 mod mailbox;
 mod output;
 pub mod pool;
+pub mod transcript;
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -346,7 +347,7 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) fn abort(&self, attempt: &Attempt, reason: Reason) -> bool {
+    pub fn abort(&self, attempt: &Attempt, reason: Reason) -> bool {
         let first = attempt.abort(reason);
         if first {
             attempt.note_activity(&self.clock);

@@ -16,6 +16,7 @@ use crate::repository::{Batch, CHUNK};
 use crate::schedule::Schedule;
 use crate::store::Lock;
 use crate::time::Time;
+use crate::timing::Rule;
 use crate::worker::{Executor, WorkerId};
 
 #[derive(Debug, Clone, Default)]
@@ -37,8 +38,15 @@ impl Declarations {
         Declarations { declared: declared.cloned().collect(), handlers: BTreeMap::new() }
     }
 
-    pub fn forget(&mut self, name: &str) {
-        self.declared.retain(|(declaration, _)| *declaration.name != *name);
+    pub(super) fn forget(&mut self, names: &HashSet<&str>) {
+        self.declared.retain(|(declaration, _)| !names.contains(&*declaration.name));
+    }
+
+    /// The names of the schedules that run at each start.
+    pub(super) fn at_start(&self) -> Vec<Arc<str>> {
+        let all = self.declared.iter().map(|(declaration, _)| declaration);
+        let wanted = all.filter(|it| matches!(it.definition.timing.rule, Rule::Startup));
+        wanted.map(|declaration| declaration.name.clone()).collect()
     }
 
     /// Stores the schedules as served by `worker`. The last process to declare one sets it, but
@@ -178,12 +186,17 @@ fn declare(
     Ok(Move::Declare { executor, replaces })
 }
 
-/// Leaves one declared schedule to other processes, or dormant.
-pub fn retract(batch: &mut Batch<'_>, worker: WorkerId, name: &str) -> Result<()> {
+/// Leaves declared schedules to other processes, or dormant.
+pub fn retract(batch: &mut Batch<'_>, worker: WorkerId, names: &[&str]) -> Result<()> {
     let mut routes = Routes::lock(batch.txn)?;
-    let position = batch.named(name, Lock::Wait)?;
-    let entry = &mut batch.entries[position];
-    entry.route = routes.reroute(entry.route, worker, Move::Retract, batch.cx.now);
-    batch.save()?;
+    for names in names.chunks(CHUNK) {
+        for position in batch.load(Find::Names(names), Lock::Wait)? {
+            let entry = &mut batch.entries[position];
+            if routes.is_declared_by(entry.route, worker) {
+                entry.route = routes.reroute(entry.route, worker, Move::Retract, batch.cx.now);
+            }
+        }
+        batch.save()?;
+    }
     routes.save(batch.txn)
 }

@@ -89,8 +89,11 @@ impl Membership {
         let now = session.aligned(Access::Write, |batch| {
             batch.cx.has_timer = self.info.timer;
             declarations.publish(batch, self.remote.worker, is_first)?;
-            workers::register(batch.txn, self.remote.worker, &self.info, self.settings.lease)
-                .map(|()| batch.cx.now)
+            workers::register(batch.txn, self.remote.worker, &self.info, self.settings.lease)?;
+            if let Some(complaint) = &*crate::lock(&self.remote.complaint) {
+                workers::complain(batch.txn, self.remote.worker, Some(complaint))?;
+            }
+            Ok(batch.cx.now)
         })?;
         drop(declarations);
         self.note_renewal(session, asked);

@@ -22,6 +22,7 @@ mod step;
 mod test_clock;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use self::checks::Checks;
 use self::clock_watch::ClockWatch;
@@ -134,6 +135,7 @@ impl Engine {
         self.clock_watch.start(self.settings.lease);
         self.dispatcher.log_all(&mut self.session.logs);
         self.dispatcher.keep_a_thread_ready();
+        self.note_good_turn();
         Ok(())
     }
 
@@ -189,6 +191,7 @@ impl Engine {
                 }
                 Request::RunDue(request) => self.scheduler.run_due(request),
                 Request::Unreadable(rows) => self.session.unreadable.extend(rows),
+                Request::RunAtStart(names) => self.scheduler.run_at_start(names),
                 Request::Stop => self.begin_drain(),
             }
         }
@@ -287,7 +290,10 @@ impl Engine {
         if self.clock_watch.lateness().max(lasted) > threshold {
             self.membership.note_stall();
         }
-        let Err(error) = result else { return Ok(()) };
+        let Err(error) = result else {
+            self.note_good_turn();
+            return Ok(());
+        };
         if lasted > RUN_DUE_GIVES_UP {
             self.scheduler.fail_run_due(&error);
         }
@@ -300,6 +306,11 @@ impl Engine {
             self.phase = Phase::Stopped;
         }
         Ok(())
+    }
+
+    fn note_good_turn(&self) {
+        let until = self.dispatcher.clock.steady() + self.settings.lease.max(Span::SECOND);
+        self.remote.is_well_until.store(until.0, Relaxed);
     }
 
     fn begin_drain(&mut self) {

@@ -25,6 +25,7 @@ pub(super) enum Request {
     RunDue(RunDueRequest),
     /// Schedules that it now declares, and that cannot be read.
     Unreadable(Vec<Unreadable>),
+    RunAtStart(Vec<Arc<str>>),
     Stop,
 }
 
@@ -33,6 +34,10 @@ pub struct Remote {
     pub dispatcher: Arc<Dispatcher>,
     pub(super) worker: WorkerId,
     pub(super) declarations: Arc<Mutex<Declarations>>,
+    /// What this process has found wrong with its own sources of schedules.
+    pub(super) complaint: Arc<Mutex<Option<String>>>,
+    /// Until when, by the steady clock, its last good turn counts as proof that it is scheduling.
+    pub(super) is_well_until: Arc<AtomicI64>,
     requests: Arc<Mutex<Vec<Request>>>,
     /// When the last nudge went through, by the real clock and by the test clock.
     nudged: Arc<[AtomicI64; 2]>,
@@ -47,8 +52,10 @@ impl Remote {
         Remote {
             dispatcher,
             worker,
+            requests: Arc::new(Mutex::new(vec![Request::RunAtStart(declarations.at_start())])),
             declarations: Arc::new(Mutex::new(declarations)),
-            requests: Arc::default(),
+            complaint: Arc::default(),
+            is_well_until: Arc::new(AtomicI64::new(i64::MIN)),
             nudged: Arc::new([const { AtomicI64::new(i64::MIN) }; 2]),
         }
     }
@@ -85,6 +92,11 @@ impl Remote {
         self.dispatcher.logs.is_closed()
     }
 
+    /// Whether the engine has got through a turn within the length of a lease.
+    pub fn is_scheduling(&self) -> bool {
+        !self.has_ended() && self.dispatcher.clock.steady().0 < self.is_well_until.load(Relaxed)
+    }
+
     /// The answer comes when all that is due now has had one attempt.
     pub fn run_due(&self) -> Receiver<Result<Vec<Record>>> {
         let (reply, answer) = channel();
@@ -102,9 +114,31 @@ impl Remote {
 
     /// Serves more schedules and handlers, all or nothing.
     pub fn declare(&self, control: &Control, more: &Declarations) -> Result<()> {
+        self.change(control, &[], more, |_| {})?;
+        self.send(Request::RunAtStart(more.at_start()));
+        Ok(())
+    }
+
+    /// Gives up the `dropped` schedules, and serves `more` in place of any with the same names.
+    pub fn replace(&self, control: &Control, dropped: &[&str], more: &Declarations) -> Result<()> {
+        let replaced = more.declared.iter().map(|(declaration, _)| &*declaration.name);
+        let names = replaced.chain(dropped.iter().copied()).collect();
+        self.change(control, dropped, more, |declarations| declarations.forget(&names))
+    }
+
+    fn change(
+        &self,
+        control: &Control,
+        dropped: &[&str],
+        more: &Declarations,
+        make_way: impl FnOnce(&mut Declarations),
+    ) -> Result<()> {
         let mut declarations = lock(&self.declarations);
         let mut unreadable = Vec::new();
         control.write(|batch| {
+            if !dropped.is_empty() {
+                declarations::retract(batch, self.worker, dropped)?;
+            }
             more.publish(batch, self.worker, true)?;
             unreadable = batch.unreadable.iter().cloned().collect();
             // An evicted worker must not keep routes. It publishes them when it registers again.
@@ -115,18 +149,17 @@ impl Remote {
             }
             Ok(())
         })?;
+        make_way(&mut declarations);
         declarations.extend(more.clone());
         self.send(Request::Unreadable(unreadable));
         self.look();
         Ok(())
     }
 
-    pub fn retract(&self, control: &Control, name: &str) -> Result<()> {
-        let mut declarations = lock(&self.declarations);
-        control.write(|batch| declarations::retract(batch, self.worker, name))?;
-        declarations.forget(name);
-        self.look();
-        Ok(())
+    /// Reports trouble to `health` in every process, for as long as this one lives.
+    pub fn complain(&self, control: &Control, complaint: Option<String>) -> Result<()> {
+        *lock(&self.complaint) = complaint.clone();
+        control.write(|batch| workers::complain(batch.txn, self.worker, complaint.as_deref()))
     }
 
     pub fn stop_listening(&self, control: &Control, channel: Channel) -> Result<()> {

@@ -52,6 +52,7 @@ pub struct Scheduler {
     /// Attempts that still execute here, although their claims are gone.
     disowned: HashMap<ClaimId, Owner>,
     run_due: Vec<RunDueRequest>,
+    at_start: Vec<(Arc<str>, Time)>,
     /// Groups without a limit that have been logged.
     unlimited_groups: BTreeSet<String>,
 }
@@ -80,6 +81,7 @@ impl Scheduler {
             writing: BTreeMap::new(),
             disowned: HashMap::default(),
             run_due: Vec::new(),
+            at_start: Vec::new(),
             unlimited_groups: BTreeSet::new(),
         }
     }
@@ -87,6 +89,14 @@ impl Scheduler {
     pub fn start(&mut self, running_since: Time) {
         let has_timer = self.settings.drive == Drive::Timer;
         (self.firing, self.is_stale) = (Some(FireContext { running_since, has_timer }), true);
+    }
+
+    /// One step both fires and claims these, so that no other process takes them.
+    pub fn run_at_start(&mut self, names: Vec<Arc<str>>) {
+        if self.settings.drive != Drive::Requests {
+            let now = self.dispatcher.clock.now();
+            self.at_start.extend(names.into_iter().map(|name| (name, now)));
+        }
     }
 
     /// Takes no more work, and gives back the claims that have not started.
@@ -215,6 +225,9 @@ impl Scheduler {
 
     fn next_job(&self) -> Option<Time> {
         let (horizon, capacity) = (self.horizon()?, self.capacity());
+        if !self.at_start.is_empty() {
+            return Some(Time::MIN);
+        }
         let (clock, steady) = (&self.dispatcher.clock, self.dispatcher.clock.steady());
         let hold_off = self.prefetch.hold_off(steady);
         let hold_off = hold_off.filter(|_| self.run_due.is_empty() && !clock.is_manual());
@@ -276,6 +289,7 @@ impl Scheduler {
             disowned: &self.disowned,
             unsaved: &self.unsaved,
             firing: self.firing.zip(self.horizon()),
+            at_start: &self.at_start,
             capacity: self.capacity(),
             deliveries: self.may_deliver().then_some(&self.deliveries),
             returns_runs: !self.run_due.is_empty(),
@@ -297,6 +311,9 @@ impl Scheduler {
         }
         result?;
         let was_evicted = done.was_evicted;
+        if !was_evicted && self.firing.is_some() {
+            self.at_start.clear();
+        }
         self.follow_up(done, by);
         Ok(was_evicted)
     }

@@ -12,7 +12,7 @@ use crate::dispatch::attempt::Attempt;
 use crate::error::Result;
 use crate::policy::abort::Reason;
 use crate::policy::capacity::{Capacity, executor_for, free_in_group, is_at_most_once};
-use crate::policy::fire::{FireContext, fire};
+use crate::policy::fire::{FireContext, fire, fire_at_start};
 use crate::policy::settle::{self, Outcome, Report};
 use crate::policy::{alerts, claim, plan, retention};
 use crate::repository::find::Find;
@@ -57,6 +57,8 @@ pub struct Step<'a> {
     pub unsaved: &'a Unsaved,
     /// If it may take new work: how to fire, and by when the work must be due.
     pub firing: Option<(FireContext, Time)>,
+    /// Schedules that this process is to run because it has started, each with its tick.
+    pub at_start: &'a [(Arc<str>, Time)],
     pub capacity: Capacity,
     /// Set if it may claim deliveries.
     pub deliveries: Option<&'a Deliveries>,
@@ -95,6 +97,12 @@ impl Step<'_> {
         self.done.was_evicted = workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none();
         self.settle(batch)?;
         if let Some((context, horizon)) = self.firing.filter(|_| !self.done.was_evicted) {
+            for (name, tick) in self.at_start {
+                for position in batch.load(Find::Names(&[name]), Lock::Wait)? {
+                    let (schedule, cx) = batch.get(position);
+                    fire_at_start(schedule, *tick, cx);
+                }
+            }
             let (settled, horizon) = (batch.entries.len(), horizon.min(batch.cx.now));
             let mut groups = Groups::new(&self.settings.limits);
             self.load(batch, horizon, &mut groups)?;

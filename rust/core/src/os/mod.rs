@@ -6,13 +6,17 @@ mod mounts;
 mod process;
 mod range_locks;
 mod sqlite_locks;
+#[cfg(unix)]
+pub mod tree;
+mod watch;
 
 pub use self::files::{FileId, check_writable, create_private, free_space, make_private};
 pub use self::fork::{Generation, around_fork, count_forks};
 pub use self::mounts::{file_system, is_mounted_alone};
-pub use self::process::{Liveness, Process, die_with, kernel_id};
+pub use self::process::{Liveness, Process, kernel_id};
 pub use self::range_locks::LockableFile;
 pub use self::sqlite_locks::pin_sqlite_locks;
+pub use self::watch::{Change, FileWatch, is_being_written};
 
 /// Asks for timers that are not rounded up to save power.
 pub fn sharpen_timers() {

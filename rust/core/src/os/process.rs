@@ -27,7 +27,7 @@ impl Process {
             host: host_name(),
             pid,
             pid_space: pid_space(),
-            birth: inspect(pid).map(|(_, birth)| birth.to_string()),
+            birth: Stat::of(pid).map(|it| it.birth.to_string()),
         }
     }
 
@@ -35,7 +35,7 @@ impl Process {
         if self.pid_space.is_none() || self.pid_space != other.pid_space {
             return Liveness::Unknown;
         }
-        match inspect(other.pid) {
+        match Stat::of(other.pid).map(|it| (it.has_exited, it.birth)) {
             Some((true, _)) => Liveness::Dead,
             // Under qemu-user, format 1 stored a birth that was a little late, or zero.
             Some((false, birth)) => match other.birth.as_ref().and_then(|it| it.parse().ok()) {
@@ -65,20 +65,59 @@ pub fn kernel_id() -> String {
 /// The boot and the namespaces that give ids and start times their meaning. Only Linux can say.
 fn pid_space() -> Option<String> {
     let link = |path| Some(std::fs::read_link(path).ok()?.to_str()?.to_owned());
-    let proc_is_ours = link("/proc/self")? == std::process::id().to_string();
     let boot = boot_id()?;
     let (pids, times) =
         (link("/proc/self/ns/pid")?, link("/proc/self/ns/time").unwrap_or_default());
-    proc_is_ours.then(|| format!("{boot} {pids} {times}"))
+    proc_is_ours().then(|| format!("{boot} {pids} {times}"))
 }
 
-/// Whether a process has exited without being collected, and when it started.
-fn inspect(pid: u32) -> Option<(bool, u64)> {
-    // qemu-user makes up a process's own `stat`, but not that of its main thread.
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    let (state, threads, birth) = (*fields.first()?, *fields.get(17)?, *fields.get(19)?);
-    Some((matches!(state, "Z" | "X") && matches!(threads, "0" | "1"), birth.parse().ok()?))
+/// Whether /proc is there, and shows the process ids that this process uses.
+fn proc_is_ours() -> bool {
+    let own = std::fs::read_link("/proc/self");
+    own.is_ok_and(|it| it.as_os_str() == std::process::id().to_string().as_str())
+}
+
+/// A process as Linux describes it.
+#[derive(Debug, Clone, Copy)]
+#[cfg_attr(not(unix), allow(dead_code))]
+pub(super) struct Stat {
+    pub pid: u32,
+    pub parent: u32,
+    pub group: u32,
+    pub session: u32,
+    pub birth: u64,
+    /// It only waits to be collected.
+    pub has_exited: bool,
+}
+
+impl Stat {
+    pub fn of(pid: u32) -> Option<Stat> {
+        // qemu-user makes up a process's own `stat`, but not that of its main thread.
+        let stat = std::fs::read(format!("/proc/{pid}/task/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        let id = |at: usize| fields.get(at)?.parse::<i64>().ok().map(|id| id as u32);
+        Some(Stat {
+            pid,
+            parent: id(1)?,
+            group: id(2)?,
+            session: id(3)?,
+            birth: fields.get(19)?.parse().ok()?,
+            has_exited: matches!(fields[0], "Z" | "X") && matches!(fields[17], "0" | "1"),
+        })
+    }
+
+    #[cfg(unix)]
+    pub fn all() -> Option<Vec<Stat>> {
+        let entries = std::fs::read_dir("/proc").ok().filter(|_| proc_is_ours())?;
+        let pids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        Some(pids.filter_map(Stat::of).collect())
+    }
+
+    #[cfg(unix)]
+    pub fn is(&self, other: &Stat) -> bool {
+        (self.pid, self.birth) == (other.pid, other.birth)
+    }
 }
 
 fn has_no_process(pid: u32) -> bool {
@@ -93,17 +132,4 @@ fn has_no_process(pid: u32) -> bool {
         let _ = pid;
         false
     }
-}
-
-/// Kills this process, and the group that it leads, soon after `parent` is gone. It needs no GIL.
-pub fn die_with(parent: u32) {
-    #[cfg(unix)]
-    std::thread::spawn(move || {
-        while std::os::unix::process::parent_id() == parent {
-            std::thread::sleep(std::time::Duration::from_millis(100));
-        }
-        // SAFETY: it only sends a signal, to the group that has this process's id.
-        unsafe { libc::killpg(libc::getpid(), libc::SIGKILL) };
-    });
-    let _ = parent;
 }

@@ -35,11 +35,28 @@ pub enum Ending {
     NeverCalled,
 }
 
+/// How long a child process may take to start before that counts against its timeout.
+const START_UP: Span = Span::MINUTE;
+
+/// How far an attempt has got, for its timeout.
+#[derive(Debug, Clone, Copy, Default)]
+pub enum Stopwatch {
+    /// It waits for a thread.
+    #[default]
+    Unstarted,
+    /// Its child process has been starting since then.
+    Held(Time),
+    Running(Time),
+}
+
 /// When to check an attempt's timeout again, or `None` if it has timed out.
-///
-/// A timeout counts from the handler's start, so waiting for a thread uses none of it.
-pub fn next_timeout_check(timeout: Span, started: Option<Time>, now: Time) -> Option<Time> {
-    Some(started.unwrap_or(now) + timeout).filter(|deadline| *deadline > now)
+pub fn next_timeout_check(timeout: Span, stopwatch: Stopwatch, now: Time) -> Option<Time> {
+    let from = match stopwatch {
+        Stopwatch::Unstarted => now,
+        Stopwatch::Held(since) => now.min(since + START_UP),
+        Stopwatch::Running(since) => since,
+    };
+    Some(from + timeout).filter(|deadline| *deadline > now)
 }
 
 pub fn outcome(ending: Ending, abort: Option<Abort>, timeout: Option<Span>) -> Outcome {
@@ -95,14 +112,17 @@ mod tests {
 
     #[test]
     fn a_timeout_counts_from_the_start_of_the_handler() {
-        for (started, now, expected) in [
-            (Some(0), 9, Some(10)),
-            (Some(0), 10, None),
-            (Some(5), 10, Some(15)),
-            (None, 60, Some(70)),
+        use Stopwatch::*;
+        for (stopwatch, now, expected) in [
+            (Running(Time(0)), 9, Some(10)),
+            (Running(Time(0)), 10, None),
+            (Running(Time(5)), 10, Some(15)),
+            (Unstarted, 60, Some(70)),
+            (Held(Time(0)), 60, Some(70)),
+            (Held(Time(0)), START_UP.0 + 10, None),
         ] {
-            let check = next_timeout_check(Span(10), started.map(Time), Time(now));
-            assert_eq!(check, expected.map(Time), "started at {started:?}, now {now}");
+            let check = next_timeout_check(Span(10), stopwatch, Time(now));
+            assert_eq!(check, expected.map(Time), "{stopwatch:?}, now {now}");
         }
     }
 }

@@ -87,6 +87,16 @@ pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
     plan::after_settling(schedule, cx.now, cx);
 }
 
+/// Fires a schedule that runs at each start, for a process that started at `tick`.
+pub fn fire_at_start(schedule: &mut Schedule, tick: Time, cx: &mut Context) {
+    let is_new = schedule.state.used.is_none_or(|used| used.tick != tick);
+    if is_new && !schedule.state.paused && matches!(schedule.definition.timing.rule, Rule::Startup)
+    {
+        schedule.state.used = Some(Used { tick, at: cx.now });
+        overlap::admit(schedule, tick, tick.min(cx.now), Cause::Timer, cx);
+    }
+}
+
 /// How late a tick may be before it is missed. By default, a daily tick that falls while no process
 /// is up still runs if one starts within a minute, and a faster one gets a tenth of its period.
 fn grace(schedule: &Schedule, tick: Time, was_running: bool) -> Span {

@@ -31,7 +31,7 @@ pub fn resume(schedule: &mut Schedule, cx: &mut Context) {
     let (definition, after) = (schedule.definition.clone(), cx.now.max(first.tick));
     let next = match definition.timing.rule {
         // It has no later tick to continue with, so it runs late instead of never.
-        Rule::Once(_) | Rule::Manual => return,
+        Rule::Once(_) | Rule::Manual | Rule::Startup => return,
         Rule::Cron(_) => definition.timing.after(after),
         Rule::Every(interval) => Some(plan::in_step(first.tick, interval, after)),
         Rule::AfterFinish(interval) => Some(cx.now + interval),
@@ -120,7 +120,7 @@ pub fn backfill(
     }
     let first = match definition.timing.rule {
         Rule::Cron(_) => definition.timing.after(start - Span::MICROSECOND),
-        Rule::Manual => None,
+        Rule::Manual | Rule::Startup => None,
         Rule::Once(at) => Some(at).filter(|at| *at >= start),
         Rule::Every(interval) => {
             let known = schedule.state.plan.map_or(start, |plan| plan.tick);

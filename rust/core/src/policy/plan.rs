@@ -35,7 +35,7 @@ pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context)
     let (timing, start) = (&schedule.definition.timing, schedule.definition.options.start);
     let used = schedule.state.used.map(|used| used.tick);
     let tick = match (&timing.rule, start) {
-        (Rule::Manual, _) => None,
+        (Rule::Manual | Rule::Startup, _) => None,
         (Rule::Once(at), _) => Some(*at).filter(|at| !has_fired_once(&schedule.state, *at)),
         (Rule::Cron(_), _) => {
             timing.after(start.map_or(after, |start| after.max(start - Span::MICROSECOND)))

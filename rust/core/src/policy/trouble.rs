@@ -30,6 +30,7 @@ pub enum Kind {
     Overdue,
     NoLimit,
     Unreadable,
+    Crontab,
 }
 
 /// Whether anybody is there to run a schedule.

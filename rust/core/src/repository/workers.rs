@@ -16,6 +16,7 @@ static PUT: Write = Write {
 };
 static DELETE: Write = Write { verb: Verb::Delete, columns: &[], ..PUT };
 static SET_UNREADABLE: Write = Write { verb: Verb::Update, columns: &["unreadable"], ..PUT };
+static SET_COMPLAINT: Write = Write { verb: Verb::Update, columns: &["complaint"], ..PUT };
 
 pub(super) const COLUMNS: &str = "id, lease_until, lease, cancellations, info";
 
@@ -116,5 +117,16 @@ pub fn reported_unreadable(txn: &mut dyn Txn) -> Result<Vec<(WorkerId, Vec<Unrea
     let sql = "SELECT id, unreadable FROM cron_worker WHERE unreadable IS NOT NULL";
     txn.collect(Query::new(sql, &[]), |row| {
         Ok((row.int(0)?, serde_json::from_str(row.text(1).unwrap_or_default()).unwrap_or_default()))
+    })
+}
+
+pub fn complain(txn: &mut dyn Txn, id: WorkerId, complaint: Option<&str>) -> Result<()> {
+    txn.write(&SET_COMPLAINT, &[id.into(), Param::Text(complaint)])
+}
+
+pub fn complaints(txn: &mut dyn Txn) -> Result<Vec<(WorkerId, String)>> {
+    let sql = "SELECT id, complaint FROM cron_worker WHERE complaint IS NOT NULL";
+    txn.collect(Query::new(sql, &[]), |row| {
+        Ok((row.int(0)?, row.text(1).unwrap_or_default().into()))
     })
 }

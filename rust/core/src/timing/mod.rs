@@ -2,6 +2,7 @@
 
 pub mod cron;
 pub mod jitter;
+mod local;
 pub mod tzdb;
 pub mod zone;
 
@@ -23,6 +24,8 @@ pub enum Rule {
     Once(Time),
     /// It never fires by itself.
     Manual,
+    /// Each process that declares it runs it as it starts.
+    Startup,
 }
 
 /// A rule, and the zone that it is read and shown in.
@@ -38,7 +41,7 @@ impl Timing {
         match &self.rule {
             Rule::Cron(cron) => cron.next(tick, self.zone),
             Rule::Every(interval) => Some(tick + *interval).filter(|next| *next <= Time::MAX),
-            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => None,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual | Rule::Startup => None,
         }
     }
 
@@ -48,7 +51,7 @@ impl Timing {
             _ if until <= tick => 0,
             Rule::Cron(cron) => cron.count(tick, until, self.zone),
             Rule::Every(interval) => ((until - tick).0 / interval.0) as u64,
-            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => 0,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual | Rule::Startup => 0,
         }
     }
 
@@ -66,7 +69,7 @@ impl Timing {
                     .and_then(|from| self.after(from))
                     .unwrap_or(first)
             }
-            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual => first,
+            Rule::AfterFinish(_) | Rule::Once(_) | Rule::Manual | Rule::Startup => first,
         };
         let mut ticks: Vec<Time> = self.ticks_from(from).take_while(|at| *at <= until).collect();
         ticks.drain(..ticks.len().saturating_sub(wanted));
@@ -82,7 +85,7 @@ impl Timing {
     pub fn period(&self, tick: Time) -> Option<Span> {
         match &self.rule {
             Rule::Every(interval) | Rule::AfterFinish(interval) => Some(*interval),
-            Rule::Once(_) | Rule::Manual => None,
+            Rule::Once(_) | Rule::Manual | Rule::Startup => None,
             Rule::Cron(cron) => {
                 let ahead = self.after(tick)? - tick;
                 let first = cron.next(tick - ahead, self.zone).filter(|first| *first < tick);
@@ -102,7 +105,7 @@ impl Timing {
                 a == b
             }
             (Rule::Once(a), Rule::Once(b)) => a == b,
-            (Rule::Manual, Rule::Manual) => true,
+            (Rule::Manual, Rule::Manual) | (Rule::Startup, Rule::Startup) => true,
             _ => false,
         }
     }
@@ -120,6 +123,7 @@ impl Timing {
             Rule::Cron(cron) => cron.describe(),
             Rule::Every(interval) => format!("Every {interval}"),
             Rule::AfterFinish(interval) => format!("{interval} after each run ends"),
+            Rule::Startup => "At each start".into(),
             Rule::Manual => "Only when asked".into(),
             Rule::Once(at) => {
                 let civil = Time::from_seconds(self.zone.civil(at.seconds())).to_string();
@@ -137,6 +141,7 @@ impl fmt::Display for Rule {
             Rule::AfterFinish(interval) => write!(f, "every {interval} from finish"),
             Rule::Once(at) => write!(f, "once {at}"),
             Rule::Manual => f.write_str("@manual"),
+            Rule::Startup => f.write_str("@reboot"),
         }
     }
 }
@@ -144,8 +149,10 @@ impl fmt::Display for Rule {
 impl Rule {
     /// Reads what `Display` wrote.
     pub fn parse(text: &str) -> Checked<Rule> {
-        if text == "@manual" {
-            return Ok(Rule::Manual);
+        match text {
+            "@manual" => return Ok(Rule::Manual),
+            "@reboot" => return Ok(Rule::Startup),
+            _ => {}
         }
         if let Some(at) = text.strip_prefix("once ") {
             return Time::parse(at).map(Rule::Once);

@@ -26,6 +26,20 @@ impl Rules {
         let zone = jiff::tz::TimeZone::tzif("", &std::fs::read(&path).ok()?).ok()?;
         Some(Rules::File(path, zone))
     }
+
+    pub fn offset(&self, at: i64) -> i64 {
+        let at = || at.clamp(Time::MIN.seconds(), Time::MAX.seconds());
+        let offset = match self {
+            Rules::Utc => 0,
+            Rules::File(_, zone) => {
+                jiff::Timestamp::from_second(at()).map_or(0, |at| zone.to_offset(at).seconds())
+            }
+            Rules::BuiltIn(zone) => chrono::DateTime::from_timestamp(at(), 0).map_or(0, |at| {
+                zone.offset_from_utc_datetime(&at.naive_utc()).fix().local_minus_utc()
+            }),
+        };
+        offset.into()
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -88,17 +102,7 @@ impl Zone {
 
     /// Seconds east of UTC.
     pub fn offset(self, at: i64) -> i64 {
-        let at = || at.clamp(Time::MIN.seconds(), Time::MAX.seconds());
-        let offset = match self.rules {
-            Rules::Utc => 0,
-            Rules::File(_, zone) => {
-                jiff::Timestamp::from_second(at()).map_or(0, |at| zone.to_offset(at).seconds())
-            }
-            Rules::BuiltIn(zone) => chrono::DateTime::from_timestamp(at(), 0).map_or(0, |at| {
-                zone.offset_from_utc_datetime(&at.naive_utc()).fix().local_minus_utc()
-            }),
-        };
-        offset.into()
+        self.rules.offset(at)
     }
 
     pub fn civil(self, at: i64) -> i64 {

@@ -68,7 +68,7 @@ impl Beat {
                 seconds: seconds(cron.shortest_gap()),
                 is_fixed: cron.canonical().contains("0-59"),
             },
-            Rule::Manual => unreachable!("no recipe has it"),
+            Rule::Manual | Rule::Startup => unreachable!("no recipe has it"),
             Rule::Every(interval) => Beat::Every(seconds(*interval)),
             Rule::AfterFinish(interval) => Beat::AfterFinish(seconds(*interval)),
             Rule::Once(at) => Beat::Once(*at),

@@ -98,7 +98,8 @@ CREATE TABLE cron_worker (
     lease         bigint NOT NULL,
     cancellations bigint NOT NULL,
     info          text NOT NULL,
-    unreadable    text
+    unreadable    text,
+    complaint     text
 );
 
 -- The last one-off of each handler to have failed for good.

@@ -91,7 +91,8 @@ CREATE TABLE cron_worker (
     lease         INTEGER NOT NULL,
     cancellations INTEGER NOT NULL,
     info          TEXT NOT NULL,
-    unreadable    TEXT
+    unreadable    TEXT,
+    complaint     TEXT
 );
 
 -- The last one-off of each handler to have failed for good.

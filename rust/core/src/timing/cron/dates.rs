@@ -15,6 +15,9 @@ const CYCLE: i64 = 28 * 365 + 7;
 /// 2001-01-01, where such a cycle starts, in days since the epoch.
 const CYCLE_START: i64 = 11_323;
 
+pub const NO_DATE: &str = "it never fires, as no date matches; L is the last day of a month, and \
+                           '@manual' is for a schedule that runs only when asked";
+
 #[derive(Debug)]
 pub struct Dates {
     months: u16,
@@ -43,25 +46,29 @@ impl Dates {
     }
 
     fn new(fields: &str) -> Checked<Dates> {
-        let cron = format!("* * {fields}").parse::<croner::Cron>();
-        let pattern = cron.map_err(|error| error.to_string())?.pattern;
         let bits = |last: u32, matches: &dyn Fn(u32) -> bool| {
             (1..=last).filter(|value| matches(*value)).fold(0_u32, |bits, value| bits | 1 << value)
         };
-        let days = [(2001, 2), (2004, 2), (2001, 4), (2001, 1)].map(|(year, month)| {
-            std::array::from_fn(|first| {
-                bits(days_in_month(year, month), &|day| {
+        let (mut days, mut months) = ([[0; 7]; 4], 0);
+        for (days, (year, month)) in
+            days.iter_mut().zip([(2001, 2), (2004, 2), (2001, 4), (2001, 1)])
+        {
+            let length = days_in_month(year, month);
+            let cron = format!("* * {}", for_length(fields, length)).parse::<croner::Cron>();
+            let pattern = cron.map_err(|error| error.to_string())?.pattern;
+            *days = std::array::from_fn(|first| {
+                bits(length, &|day| {
                     let weekday =
                         croner::Weekday::from_days_from_sunday((first as u32 + day - 1) % 7);
                     pattern.day_match(year, month, day, weekday).unwrap_or(false)
                 })
-            })
-        });
-        let months = bits(12, &|month| pattern.month_match(month).unwrap_or(false)) as u16;
+            });
+            months = bits(12, &|month| pattern.month_match(month).unwrap_or(false)) as u16;
+        }
         let dates = Dates { months, days, shortest_gap: OnceBox::new() };
         match dates.first(CYCLE_START, CYCLE_START + CYCLE) {
             Some(_) => Ok(dates),
-            None => Err("it never fires, as no date matches; L is the last day of a month".into()),
+            None => Err(NO_DATE.into()),
         }
     }
 
@@ -93,4 +100,16 @@ impl Dates {
         }
         None
     }
+}
+
+/// Replaces each `L-n`, which croner lacks, with the day that it is in a month of this length.
+fn for_length(fields: &str, length: u32) -> String {
+    const IN_NO_SHORT_MONTH: u32 = 31;
+    let (days, rest) = fields.split_once(' ').unwrap_or_default();
+    let days = days.split(',').map(|item| match item.strip_prefix("L-").map(str::parse::<u32>) {
+        Some(Ok(back)) if back < length => (length - back).to_string(),
+        Some(_) => IN_NO_SHORT_MONTH.to_string(),
+        None => item.into(),
+    });
+    format!("{} {rest}", Vec::from_iter(days).join(","))
 }

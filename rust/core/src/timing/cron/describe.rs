@@ -2,6 +2,7 @@
 
 use super::field::{Field, Special, Unit, members};
 use super::syntax::Fields;
+use crate::text::counted;
 
 pub fn in_words(fields: &Fields) -> String {
     let mut text = times(fields);
@@ -22,6 +23,9 @@ pub fn in_words(fields: &Fields) -> String {
     text += &days;
     if !fields.month.is_full() {
         text += &format!(", in {}", joined(values(&fields.month)));
+    }
+    if let Some(years) = &fields.years {
+        text += &format!(", in {}", joined(years.spelled(" to ")));
     }
     text
 }
@@ -84,6 +88,7 @@ fn days(field: &Field) -> String {
         Special::NearestWeekday(day) => format!("the weekday nearest {}", word(Unit::Day, day)),
         Special::LastWeekday => "the last weekday".into(),
         Special::LastDay => "the last day".into(),
+        Special::BeforeLastDay(days) => format!("{} before the last day", counted(days, "day")),
         Special::Nth { nth, weekday: day } => format!("{} {}", word(Unit::Day, nth), weekday(day)),
         Special::Last { weekday: day } => format!("the last {}", weekday(day)),
     }));
@@ -101,7 +106,7 @@ fn values(field: &Field) -> Vec<String> {
         .collect()
 }
 
-fn word(unit: Unit, value: u32) -> String {
+pub(super) fn word(unit: Unit, value: u32) -> String {
     match (unit.names().get((value - unit.range().0) as usize), unit, value) {
         (Some(name), ..) => name[..1].to_string() + &name[1..].to_lowercase(),
         (_, Unit::Day, 1 | 21 | 31) => format!("the {value}st"),
@@ -112,7 +117,7 @@ fn word(unit: Unit, value: u32) -> String {
     }
 }
 
-fn joined(items: impl IntoIterator<Item = String>) -> String {
+pub fn joined(items: impl IntoIterator<Item = String>) -> String {
     let mut items: Vec<String> = items.into_iter().collect();
     match items.pop() {
         Some(last) if !items.is_empty() => format!("{} and {last}", items.join(", ")),

@@ -66,7 +66,7 @@ impl Unit {
         (low..low + size).step_by(step as usize).fold(0, |bits, value| bits | 1 << value)
     }
 
-    fn value(self, text: &str) -> Checked<u32> {
+    pub(super) fn value(self, text: &str) -> Checked<u32> {
         let (label, (low, size)) = (self.label(), self.range());
         let high = if self == Unit::Weekday { 7 } else { low + size - 1 };
         if is_number(text) {
@@ -130,8 +130,12 @@ impl Unit {
     }
 }
 
-fn is_number(text: &str) -> bool {
+pub(super) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+pub(super) fn exceeds(text: &str, limit: u32) -> bool {
+    is_number(text) && text.parse().ok().is_none_or(|number: u32| number > limit)
 }
 
 pub fn members(bits: u64) -> impl Iterator<Item = u32> + Clone {
@@ -144,6 +148,7 @@ pub enum Special {
     NearestWeekday(u32),
     LastWeekday,
     LastDay,
+    BeforeLastDay(u32),
     Nth { nth: u32, weekday: u32 },
     Last { weekday: u32 },
 }
@@ -159,11 +164,22 @@ pub struct Field {
 
 impl Field {
     pub fn parse(unit: Unit, text: &str) -> Checked<Field> {
-        let mut field =
-            Field { unit, bits: 0, specials: BTreeSet::new(), starred: text.starts_with('*') };
-        for item in text.split(',') {
-            field.add(item)?;
-        }
+        let starts_at_zero = matches!(unit, Unit::Minute | Unit::Hour) && text.starts_with("0/");
+        let items = text.split(',').map(|item| match item.strip_prefix("*/") {
+            // In a list, `*/100` is cron's idiom for a star that adds only the 1st.
+            Some(step) if unit == Unit::Day && item != text && exceeds(step, 31) => "1",
+            _ => item,
+        });
+        Field::of(unit, items, text.starts_with('*') || starts_at_zero)
+    }
+
+    pub fn of<'a>(
+        unit: Unit,
+        items: impl IntoIterator<Item = &'a str>,
+        starred: bool,
+    ) -> Checked<Field> {
+        let mut field = Field { unit, bits: 0, specials: BTreeSet::new(), starred };
+        items.into_iter().try_for_each(|item| field.add(item))?;
         if field.is_full() {
             field.specials.clear();
         }
@@ -181,6 +197,11 @@ impl Field {
             }
             (Unit::Day, "L") => self.specials.extend([Special::LastDay]),
             (Unit::Day, "LW") => self.specials.extend([Special::LastWeekday]),
+            (Unit::Day, _) if item.starts_with("L-") => match item[2..].parse() {
+                Ok(0) => self.specials.extend([Special::LastDay]),
+                Ok(days @ 1..=30) => self.specials.extend([Special::BeforeLastDay(days)]),
+                _ => return Err("L-n is n days before the month's last; use 1 to 30".into()),
+            },
             (Unit::Day, _) if item.strip_suffix('W').is_some_and(is_number) => {
                 let day = unit.value(&item[..item.len() - 1])?;
                 self.specials.insert(Special::NearestWeekday(day));
@@ -188,8 +209,9 @@ impl Field {
             (Unit::Weekday, "L" | "#L") => {
                 return Err("L needs a weekday: FRI#L is the last Friday of the month".into());
             }
-            (Unit::Weekday, _) if item.ends_with('L') => {
-                let weekdays = unit.values(item[..item.len() - 1].trim_end_matches('#'))?;
+            (Unit::Weekday, _) if item.ends_with('L') || item.starts_with('L') => {
+                let weekdays = item.strip_suffix('L').unwrap_or_else(|| &item[1..]);
+                let weekdays = unit.values(weekdays.trim_end_matches('#'))?;
                 self.specials.extend(members(weekdays).map(|weekday| Special::Last { weekday }));
             }
             (Unit::Weekday, _) if item.contains('#') => {
@@ -209,6 +231,10 @@ impl Field {
     pub fn fill(&mut self) {
         self.bits = self.unit.every(1);
         self.specials.clear();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bits == 0 && self.specials.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -257,6 +283,7 @@ impl Field {
                 Special::NearestWeekday(day) => write!(text, "{day}W,"),
                 Special::LastWeekday => write!(text, "LW,"),
                 Special::LastDay => write!(text, "L,"),
+                Special::BeforeLastDay(days) => write!(text, "L-{days},"),
                 Special::Nth { nth, weekday } => write!(text, "{}#{nth},", spell(weekday)),
                 Special::Last { weekday } => write!(text, "{}#L,", spell(weekday)),
             };

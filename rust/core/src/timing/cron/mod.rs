@@ -1,10 +1,12 @@
 //! Cron in a time zone, with the clock-change rule.
 
+pub mod crontab;
 mod dates;
 mod describe;
 pub(crate) mod field;
 mod pattern;
 mod syntax;
+mod years;
 
 use self::pattern::Pattern;
 use self::syntax::Fields;
@@ -49,7 +51,8 @@ impl Cron {
     /// Refuses one whose only times are those that the zone skips each year.
     pub fn check_in(&self, zone: Zone) -> Checked<()> {
         const UNDER_LASTING_RULES: Time = Time::from_seconds(100 * 365 * DAY);
-        if self.fixed || self.next(UNDER_LASTING_RULES, zone).is_some() {
+        let ends = self.pattern.years.is_some();
+        if self.fixed || ends || self.next(UNDER_LASTING_RULES, zone).is_some() {
             return Ok(());
         }
         Err(format!(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::dates::Dates;
 use super::field::members;
 use super::syntax::Fields;
+use super::years::Years;
 use crate::error::Checked;
 use crate::time::Time;
 use crate::timing::zone::DAY;
@@ -17,6 +18,7 @@ pub struct Pattern {
     hours: u64,
     /// `None` for every day.
     dates: Option<Arc<Dates>>,
+    pub years: Option<Box<Years>>,
 }
 
 impl Pattern {
@@ -27,6 +29,7 @@ impl Pattern {
             minutes: fields.minute.bits,
             hours: fields.hour.bits,
             dates: dates.map(Dates::shared).transpose()?,
+            years: fields.years.clone().map(Box::new),
         })
     }
 
@@ -61,10 +64,16 @@ impl Pattern {
     }
 
     /// The first matching day in `from..=last`, in days since the epoch.
-    fn first_day(&self, from: i64, last: i64) -> Option<i64> {
-        match &self.dates {
-            Some(dates) => dates.first(from, last),
-            None => (from <= last).then_some(from),
+    fn first_day(&self, mut from: i64, last: i64) -> Option<i64> {
+        loop {
+            let day = match &self.dates {
+                Some(dates) => dates.first(from, last)?,
+                None => (from <= last).then_some(from)?,
+            };
+            from = self.years.as_ref().map_or(Some(day), |years| years.first_day(day))?;
+            if from == day {
+                return Some(day);
+            }
         }
     }
 

@@ -1,6 +1,8 @@
 //! A whole cron expression: checked, and brought to one canonical spelling.
 
+use super::describe::word;
 use super::field::{Field, Unit};
+use super::years::Years;
 use crate::error::Checked;
 use crate::text::quoted;
 use crate::time::Span;
@@ -16,6 +18,7 @@ pub struct Fields {
     pub day: Field,
     pub month: Field,
     pub weekday: Field,
+    pub years: Option<Years>,
     /// Whether a date must match both day fields, rather than either.
     pub both_days: bool,
 }
@@ -25,7 +28,14 @@ impl Fields {
         if text.chars().nth(LONGEST).is_some() {
             return Err("a cron expression is 1,000 characters at most".into());
         }
-        Fields::parse_any_length(text)
+        let fields = Fields::parse_any_length(text)?;
+        if fields.years.is_some() {
+            return Err(format!(
+                "it has 7 fields, and years are not supported; {LAYOUT}, and bound the schedule \
+                 with once, start or end"
+            ));
+        }
+        Ok(fields)
     }
 
     /// For canonical text, which may be longer than what was typed.
@@ -33,42 +43,50 @@ impl Fields {
         let words = words_of(expand_nickname(text.trim())?);
         refuse_other_dialects(text.trim(), &words)?;
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
-        let (second, [minute, hour, day, month, weekday]) = match words[..] {
-            [a, b, c, d, e] => ("0", [a, b, c, d, e]),
-            [second, a, b, c, d, e] => (second, [a, b, c, d, e]),
+        let [second, minute, hour, day, month, weekday, year] = match words[..] {
+            [a, b, c, d, e] => ["0", a, b, c, d, e, "*"],
+            [second, a, b, c, d, e] => [second, a, b, c, d, e, "*"],
+            [second, a, b, c, d, e, year] => [second, a, b, c, d, e, year],
             [] => return Err(format!("it is empty; {LAYOUT}")),
-            [_, _, _, _, _, _, _] => {
-                return Err(format!(
-                    "it has 7 fields, and years are not supported; {LAYOUT}, and bound the \
-                     schedule with once, start or end"
-                ));
-            }
             [_] => return Err(format!("it has 1 field; {LAYOUT}")),
             _ => return Err(format!("it has {} fields; {LAYOUT}", words.len())),
         };
-        if day == "?" && names_weekday_by_number(weekday) {
-            return Err("with ?, a weekday number is ambiguous: Quartz reads 6 as Friday and \
-                        cron as Saturday; use a name such as FRI or SAT"
-                .into());
+        if let Some(number) = weekday_number(weekday).filter(|_| day == "?") {
+            let name = |day: usize| word(Unit::Weekday, day as u32);
+            let (quartz, cron) = (name((number + 6) % 7), name(number % 7));
+            return Err(match number {
+                0 => "with ?, a weekday number is ambiguous: Quartz has no 0; write SUN".into(),
+                _ => format!(
+                    "with ?, a weekday number is ambiguous: Quartz reads {number} as {quartz} and \
+                     cron as {cron}; use a name such as {}",
+                    cron[..3].to_uppercase()
+                ),
+            });
         }
         let (plus, weekday) = weekday.strip_prefix('+').map_or((false, weekday), |w| (true, w));
         let any = |field| if field == "?" { "*" } else { field };
-        let mut fields = Fields {
+        let fields = Fields {
             second: Field::parse(Unit::Second, second)?,
             minute: Field::parse(Unit::Minute, minute)?,
             hour: Field::parse(Unit::Hour, hour)?,
             day: Field::parse(Unit::Day, any(day))?,
             month: Field::parse(Unit::Month, month)?,
             weekday: Field::parse(Unit::Weekday, any(weekday))?,
+            years: Years::parse(year)?,
             both_days: plus,
         };
-        fields.both_days |= fields.day.starred || fields.weekday.starred;
-        if !fields.both_days && (fields.day.is_full() || fields.weekday.is_full()) {
-            fields.day.fill();
-            fields.weekday.fill();
-            fields.both_days = true;
+        Ok(fields.with_days_joined())
+    }
+
+    /// Applies cron's rule: a date must match both day fields if either starts with a star.
+    pub(super) fn with_days_joined(mut self) -> Fields {
+        self.both_days |= self.day.starred || self.weekday.starred;
+        if !self.both_days && (self.day.is_full() || self.weekday.is_full()) {
+            self.day.fill();
+            self.weekday.fill();
+            self.both_days = true;
         }
-        Ok(fields)
+        self
     }
 
     /// Whether it names times of day, as opposed to following the wall clock.
@@ -96,14 +114,16 @@ impl Fields {
             _ => (self.minute.as_shortest(), self.hour.as_shortest()),
         };
         let dates = self.canonical_dates();
-        match self.second.bits {
-            1 => format!("{minute} {hour} {dates}"),
-            _ => format!("{} {minute} {hour} {dates}", self.second.as_shortest()),
+        let all = || format!("{} {minute} {hour} {dates}", self.second.as_shortest());
+        match (self.second.bits, &self.years) {
+            (_, Some(years)) => format!("{} {}", all(), years.spelled("-").join(",")),
+            (1, None) => format!("{minute} {hour} {dates}"),
+            (_, None) => all(),
         }
     }
 }
 
-fn expand_nickname(text: &str) -> Checked<&str> {
+pub(super) fn expand_nickname(text: &str) -> Checked<&str> {
     let Some(nickname) = text.strip_prefix('@') else { return Ok(text) };
     Ok(match nickname.to_lowercase().as_str() {
         "hourly" => "0 * * * *",
@@ -112,10 +132,15 @@ fn expand_nickname(text: &str) -> Checked<&str> {
         "monthly" => "0 0 1 * *",
         "yearly" | "annually" => "0 0 1 1 *",
         "reboot" => return Err("@reboot is not a time; call the function at start-up".into()),
+        "manual" => return Err("@manual never fires by itself, so it has no times".into()),
+        "every_minute" | "minutely" => return Err("for every minute write '* * * * *'".into()),
+        "every_second" | "secondly" => return Err("for every second write '* * * * * *'".into()),
         other => {
             return Err(match other.strip_prefix("every") {
-                Some(span) => format!("for an interval use every={}", quoted(span.trim())),
-                None => "the nicknames are @hourly, @daily, @weekly, @monthly and @yearly".into(),
+                Some(span) if Span::parse(span).is_ok() => {
+                    format!("for an interval use every={}", quoted(span.trim()))
+                }
+                _ => "the nicknames are @hourly, @daily, @weekly, @monthly and @yearly".into(),
             });
         }
     })
@@ -138,9 +163,10 @@ fn words_of(text: &str) -> Vec<String> {
     words
 }
 
-fn names_weekday_by_number(field: &str) -> bool {
+/// The first weekday that the field gives as a number.
+fn weekday_number(field: &str) -> Option<usize> {
     let values = field.split(',').filter_map(|item| item.split(['#', '/']).next());
-    values.flat_map(str::chars).any(|c| c.is_ascii_digit())
+    values.flat_map(str::chars).find_map(|c| c.to_digit(8)).map(|number| number as usize)
 }
 
 /// Recognises what other schedulers accept, to say how it is written here.

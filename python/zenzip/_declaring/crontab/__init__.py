@@ -1,0 +1,1 @@
+"""Crontab files: their syntax, the names of their lines, and the schedules that they declare."""

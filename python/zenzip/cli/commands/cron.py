@@ -1,0 +1,150 @@
+"""The cron command."""
+
+from __future__ import annotations
+
+import os
+import signal
+from typing import TYPE_CHECKING
+
+import click
+
+from zenzip import _wording as wording
+from zenzip._app import App, lifecycle_of
+from zenzip.cli import output
+from zenzip.cli.listening import Address, listen_option
+from zenzip.cli.options import STORE_HELP, json_option
+from zenzip.cli.serve import serve, show_logs
+from zenzip.errors import StoreError
+
+if TYPE_CHECKING:
+    from zenzip._declaring.crontab.syntax import Dialect
+    from zenzip._declaring.crontab.table import Crontab
+
+# cron has no limit. Each running command takes one thread.
+_MOST_AT_ONCE = 10_000
+
+
+def _limits(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
+    try:
+        return {group: int(limit) for group, limit in (it.rsplit("=", 1) for it in given)}
+    except ValueError:
+        raise click.BadParameter("write a group and a number, such as reports=2") from None
+
+
+@click.command()
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True)
+@click.option("--store", "-s", metavar="STORE", help=STORE_HELP)
+@click.option("--system", is_flag=True, help="Each line names its user, as in /etc/crontab.")
+@click.option(
+    "--dialect", type=click.Choice(["cron", "supercronic"]), default="cron", show_default=True
+)
+@click.option("--timezone", "--tz", "-z", metavar="ZONE", help="[default: the machine's]")
+@click.option(
+    "--limit",
+    "limits",
+    metavar="GROUP=N",
+    multiple=True,
+    callback=_limits,
+    help="Run N jobs of a group at once, at most.",
+)
+@click.option(
+    "--drain",
+    metavar="DURATION",
+    default="20s",
+    show_default=True,
+    help="How long a stop lets running jobs finish.",
+)
+@listen_option
+@click.option("--check", is_flag=True, help="Show what the files mean, and run nothing.")
+@json_option
+@click.pass_context
+def cron(
+    context: click.Context,
+    paths: tuple[str, ...],
+    store: str | None,
+    system: bool,
+    dialect: Dialect,
+    timezone: str | None,
+    limits: dict[str, int],
+    drain: str,
+    listen: Address | None,
+    check: bool,
+    as_json: bool,
+) -> None:
+    """Run crontab files, or folders of them, and follow their changes."""
+    from zenzip._declaring.crontab.table import Crontab, CrontabError
+
+    if as_json and not check:
+        raise click.UsageError("--json goes with --check")
+    store = context.find_root().params.get("store") if store is None else store
+    app = App(
+        ":memory:" if check else store,
+        timezone=timezone,
+        threads=_MOST_AT_ONCE,
+        limits=limits,
+        drain=drain,
+    )
+    try:
+        if check:
+            declarer = lifecycle_of(app).store.declarer
+            crontab = Crontab(paths, declarer, timezone or "local", system=system, dialect=dialect)
+            crontab.read()
+            return _show(crontab, as_json)
+        show_logs()
+        _reload_on_signals(app)
+        app.include_crontab(*paths, system=system, dialect=dialect)
+    except CrontabError as error:
+        for line in str(error).split("\n"):
+            output.remark("error", line)
+        context.exit(1)
+    try:
+        serve(app, listen)
+    except StoreError as error:
+        if store is not None or os.environ.get("ZENZIP_STORE"):
+            raise
+        raise click.ClickException(
+            f"{error}; name a place that can be written with --store, or keep no history with "
+            "--store :memory:"
+        ) from None
+
+
+def _reload_on_signals(app: App) -> None:
+    for number in signal.Signals:
+        if number.name in ("SIGHUP", "SIGUSR2"):
+            signal.signal(number, lambda number, frame: lifecycle_of(app).reload())
+
+
+def _show(crontab: Crontab, as_json: bool) -> None:
+    for remark in crontab.remarks:
+        output.remark("warning", remark)
+    jobs = crontab.jobs
+    if as_json:
+        return output.json_array(
+            {
+                "name": name,
+                "line": job.line.number,
+                "command": job.line.command,
+                "stdin": job.line.stdin,
+                "user": job.line.user,
+                "env": job.line.env,
+                "timezone": job.declaration.timezone,
+                "description": job.declaration.description,
+                "next_fire": job.declaration.next_fire(),
+            }
+            for name, job in jobs.items()
+        )
+    rows = [
+        output.Row(
+            [
+                str(job.line.number),
+                name,
+                wording.relative(job.declaration.next_fire()),
+                wording.timing(job.declaration.description, job.declaration.timezone),
+            ]
+        )
+        for name, job in jobs.items()
+    ]
+    if rows:
+        output.table(["LINE", "SCHEDULE", "NEXT", "TIMING"], rows)
+        output.say()
+    output.say(f"{wording.counted(len(jobs), 'job')}, no errors.")
