@@ -1,6 +1,7 @@
 """The programs in examples/, and every Python block of the manual."""
 
 import importlib
+import json
 import logging
 import os
 import re
@@ -61,6 +62,21 @@ def test_the_data_box(launch, tmp_path):
         f"export-2026-03-{day}.csv" for day in (27, 28, 29)
     ]
     program.expect_log("exported 2026-03-29")
+
+
+def test_the_crontab_runs_as_the_dockerfile_and_the_unit_start_it(launch, tmp_path):
+    folder = EXAMPLES / "crontab"
+    unit = re.search(r"ExecStart=(.*)", (folder / "zenzip-cron.service").read_text())[1].split()
+    image = json.loads(re.search(r"^CMD (.*)", (folder / "Dockerfile").read_text(), re.M)[1])
+    here = {
+        "/etc/zenzip/crontab": folder / "crontab",
+        "/var/lib/zenzip/zenzip.db": tmp_path / "unit.db",
+        "0.0.0.0:8765": "0",
+    }
+    for command in (unit, image):
+        program = launch.python("-m", "zenzip", *(here.get(word, word) for word in command[1:]))
+        eventually(lambda program=program: any(": started on" in it for it in program.lines))
+        assert program.stop() == 0
 
 
 def blocks_of(page):

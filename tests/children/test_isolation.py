@@ -1,10 +1,11 @@
+import os
 import signal
 import sys
 
-import psutil
 import pytest
 
 from support import eventually
+from support.programs import has_ended
 from zenzip import App, Client, InvalidScheduleError
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="they use POSIX signals")
@@ -43,13 +44,6 @@ def isolated(launch, sqlite_store):
             return program, client.trigger("x"), client
 
         yield run
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("kind", ["", "async "])
@@ -96,7 +90,7 @@ STUBBORN = """signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 @pytest.mark.parametrize("how", ["timeout", "cancel", "shutdown", "parent killed"])
 def test_a_stubborn_child_and_its_children_are_really_ended(isolated, how):
-    program, run, client = isolated(STUBBORN, "timeout=3" if how == "timeout" else "")
+    program, run, client = isolated(STUBBORN, "kill_after=1," + "timeout=3" * (how == "timeout"))
     pids = program.expect("child") + program.expect("grandchild")
     if how == "cancel":
         client.cancel(run.id)
@@ -298,3 +292,37 @@ def test_an_async_wrapper_in_the_child_surrounds_a_sync_handler_and_sees_its_tim
     program = launch(script)
     assert program.expect("saw") == ["TimeoutError", *program.expect("job")]
     program.kill()
+
+
+def test_start_up_does_not_count_against_the_timeout(launch, sqlite_store):
+    slow_import = "if __name__ != '__main__': time.sleep(1.5)\n"
+    main = """
+app.schedule("x", "@manual", job, isolation="process", timeout=1)
+if __name__ == "__main__":
+    with app:
+        say("state", app.trigger("x").wait().state)
+"""
+    assert launch(slow_import + JOB + main, sqlite_store).expect("state") == ["succeeded"]
+
+
+@pytest.mark.parametrize(
+    ("wait", "state"),
+    [
+        ("while not os.path.exists('go'): time.sleep(0.01)", "succeeded"),
+        ("subprocess.run(['sh', '-c', 'echo helper $$; exec sleep 600'], check=True)", "pending"),
+    ],
+)
+def test_a_signal_to_the_whole_service_leaves_the_handler_its_drain(
+    launch, sqlite_store, wait, state
+):
+    script = SCRIPT.replace("drain=0", "drain=60").format(body=wait, options="", kind="")
+    program = launch(script, sqlite_store)
+    with Client(sqlite_store) as client:
+        eventually(client.processes)
+        run = client.trigger("x")
+        pids = program.expect("child") + (program.expect("helper") if "helper" in wait else [])
+        for pid in [program.pid, *pids]:
+            os.kill(int(pid), signal.SIGTERM)
+        eventually(lambda: not client.status("x").active)
+        (launch.folder / "go").touch()
+        assert (program.wait(), client.run(run.id).state) == (0, state)

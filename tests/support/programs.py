@@ -6,6 +6,8 @@ import textwrap
 import threading
 from contextlib import suppress
 
+import psutil
+
 PREAMBLE = """\
 import asyncio, os, signal, sys, threading, time
 import zenzip
@@ -16,6 +18,13 @@ def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 
 """
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Program:
