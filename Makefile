@@ -52,7 +52,7 @@ simulate:
 	ZENZIP_SEEDS=$(SEEDS) cargo test --release -p zenzip-core --test simulation -- --nocapture
 
 FUZZ_SECONDS ?= 180
-TARGETS ?= cron stored records
+TARGETS ?= cron rrule stored records
 fuzz:
 	cargo fuzz --version || cargo install --locked cargo-fuzz
 	for target in $(TARGETS); do \

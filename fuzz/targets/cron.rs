@@ -4,6 +4,7 @@
 
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::Rule;
+use zenzip_core::timing::civil::Civil;
 use zenzip_core::timing::cron::Cron;
 use zenzip_core::timing::cron::crontab::{self, Dialect};
 use zenzip_core::timing::zone::Zone;
@@ -21,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
     }
     let Ok(cron) = Cron::parse(text) else { return };
-    let Ok(Rule::Cron(again)) = Rule::parse(cron.canonical()) else {
+    let Ok(Rule::Civil(again)) = Rule::parse(cron.canonical()) else {
         panic!("{} is not read back", cron.canonical())
     };
     assert_eq!(again.canonical(), cron.canonical());

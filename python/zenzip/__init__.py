@@ -26,6 +26,7 @@ from zenzip.errors import (
 if TYPE_CHECKING:
     from zenzip import middleware as middleware
     from zenzip import testing as testing
+    from zenzip._calendar import Calendar
     from zenzip.options import Addition, At, Duration, Job, Jobs, OneOff, Options
     from zenzip.values import (
         Attempt,
@@ -44,6 +45,8 @@ else:
         # These load on first use, because `datetime` and `dataclasses` are slow to import.
         if name in ("Addition", "At", "Duration", "Job", "Jobs", "OneOff", "Options"):
             return getattr(import_module("zenzip.options"), name)
+        if name == "Calendar":
+            return import_module("zenzip._calendar").Calendar
         if name in __all__:
             return getattr(import_module("zenzip.values"), name)
         if name in ("dashboard", "django", "metrics", "middleware", "options", "testing"):
@@ -61,6 +64,7 @@ __all__ = [
     "At",
     "Attempt",
     "BlockingCallError",
+    "Calendar",
     "Client",
     "Command",
     "Cron",

@@ -1,16 +1,20 @@
 """The types of the options of schedules and one-offs."""
 
-from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta, tzinfo
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, time, timedelta, tzinfo
 from typing import Any, Literal, Required, TypeAlias, TypedDict
+
+from zenzip import _core
 
 Duration: TypeAlias = timedelta | float | str
 """A `timedelta`, a number of seconds, or text such as `"250ms"`, `"1h30m"` or `"2 days"`."""
 
 
 class At(TypedDict, total=False):
-    """A moment within an hour, a day or a week. Fields left out mean its start."""
+    """A moment within an hour, a day, a week or a month. Fields left out mean its start."""
 
+    day: int
+    business_day: int
     weekday: str
     hour: int
     minute: int
@@ -34,12 +38,17 @@ class RunOptions(TypedDict, total=False):
 
 
 class Options(RunOptions, total=False):
-    """Give exactly one of `cron`, `every` and `once`. docs/schedules.md explains each."""
+    """Give exactly one of `cron`, `every`, `once`, `rrule` and `after`. See docs/schedules.md."""
 
     cron: str
     every: Duration
     once: datetime | str
-    at: At
+    rrule: str
+    after: str | Sequence[str]
+    at: At | time | str
+    step: int
+    calendar: _core.Calendar | None
+    when_closed: Literal["skip", "next", "previous"]
     timezone: str | tzinfo
     interval_from: Literal["fire", "finish"]
     overlap: Literal["skip", "queue", "allow"]
@@ -59,7 +68,7 @@ class Options(RunOptions, total=False):
 class EnqueueOptions(RunOptions, total=False):
     """The options of `enqueue`. docs/runs.md explains each."""
 
-    at: datetime | None
+    at: datetime | str | None
     delay: Duration | None
     unique: str | None
     keep: Duration

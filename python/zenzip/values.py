@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, Self, TypeAlias
 from zenzip.errors import ZenzipError
 from zenzip.options import Duration
 
-Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill", "enqueued"]
+Cause: TypeAlias = Literal["timer", "catchup", "manual", "backfill", "enqueued", "after"]
 Reason: TypeAlias = Literal["timeout", "shutdown", "cancelled", "lease_lost"]
 RunEventKind: TypeAlias = Literal["run:failed", "run:recovered", "run:missed", "run:late"]
 State: TypeAlias = Literal[

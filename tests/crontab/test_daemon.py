@@ -84,6 +84,24 @@ def test_runs_overlap_and_a_crash_fails_them_for_good(cron, tab):
     assert {(run.wait(20).state, run.wait().attempt) for run in cut_off} == {("failed", 1)}
 
 
+@pytest.mark.parametrize(("options", "state"), [("x", "cancelled"), ("x retries=1", "pending")])
+def test_a_run_that_a_stop_cuts_off_is_trouble_unless_it_may_be_repeated(cron, options, state):
+    program, client = cron(job(options, "echo begun; sleep 600", "@reboot"), "--drain", "0")
+    program.expect("x:")
+    assert (program.stop(), states(client, "x")) == (0, [state])
+    assert ("failing" in [it.kind for it in client.status("x").problems]) == (state == "cancelled")
+
+
+def test_a_broken_file_holds_up_no_other_in_its_folder(cron, tab):
+    tab.mkdir()
+    for name in "ab":
+        (tab / name).write_text(job(name, "true"))
+    _, client = cron(None)
+    (tab / "a").write_text("nonsense\n")
+    (tab / "b").write_text(job("c", "true"))
+    eventually(lambda: active(client) == ["a", "c"] and problems(client))
+
+
 def test_a_change_is_followed_while_running_jobs_go_on(cron, tab, tmp_path):
     steady = job("steady", "true", EACH_SECOND)
     waits = "echo begun; until [ -e go ]; do sleep 0.01; done"

@@ -80,13 +80,15 @@ def test_supercronic_has_rules_of_its_own(check):
 
 
 def test_what_cron_runs_but_schedule_refuses_is_pointed_out(check):
-    jobs = check("*/90 * * * * a\n0 0 31 2 * b\n0 9 */100,1-7 * MON c\n0 0 * * * d\n")
+    jobs = check(
+        "*/90 * * * * a\n0 0 31 2 * b\n0 9 */100,1-7 * MON c\n0 0 * * * d\n@daily e 90% /\n"
+    )
     assert [job["description"] for job in jobs][:3] == [
         "Every hour",
         "Only when asked",
         "At 09:00 on the 1st to the 7th of the month, if it is Monday",
     ]
-    assert [line.split(":")[2] for line in check.remarks.splitlines()] == ["1", "2", "3"]
+    assert [line.split(":")[2] for line in check.remarks.splitlines()] == ["1", "2", "3", "5"]
 
 
 def test_a_random_field_is_the_same_in_every_process_and_differs_between_jobs(check):
@@ -145,6 +147,7 @@ def test_every_error_is_given_at_once(tmp_path):
         ("test -x /usr/sbin/anacron || { cd / && run-parts hunter2; }", "run-parts"),
         ("flock -n /tmp/hunter2 timeout 1h ./backup.sh", "backup"),
         ("P=$(echo a; hunter2) sshpass -p hunter2 ssh", "sshpass"),
+        ("2>/dev/null sync hunter2", "sync"),
         ("$hunter2 --now", "job"),
     ],
 )

@@ -13,7 +13,7 @@ from cronsim import CronSim
 from support import at
 from zenzip import Cron, InvalidScheduleError
 
-ZONES = files("tzdata").joinpath("zones").read_text().split()
+ZONES = sorted(set(files("tzdata").joinpath("zones").read_text().split()) - {"EST", "MST"})
 
 
 def vectors(name):

@@ -37,7 +37,10 @@ def run_command(command: Command, attempt: _core.Attempt, parent: Parent) -> Non
         # A command that was told to stop may exit with 0, and has not done its work.
         if status == 0 and child.was_ended:
             attempt.observe()
-        failure, output = f"the command {describe(status)}" if status else "", transcript.text()
+        failure, output = (
+            f"the command {describe(status, attempt)}" if status else "",
+            transcript.text(),
+        )
         shown = output if attempt.captures else ""
     if command.mail and output and (failure or not command.mail.only_on_failure):
         from zenzip._children import mail

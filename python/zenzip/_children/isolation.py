@@ -87,7 +87,7 @@ class _Conversation:
             with self._telling, suppress(OSError):
                 self._stdin.close()
         early = " before the handler returned" if status >= 0 else ""
-        return self._outcome or ("failed", f"its process {describe(status)}{early}")
+        return self._outcome or ("failed", f"its process {describe(status, attempt)}{early}")
 
     def _copier(self, stream: int) -> Sink:
         decoder = codecs.getincrementaldecoder("utf-8")("replace")

@@ -137,7 +137,7 @@ def _is_stop_signal(status: int) -> bool:
     return -status in _STOP_SIGNALS or status - 128 in _STOP_SIGNALS
 
 
-def describe(status: int) -> str:
+def describe(status: int, attempt: _core.Attempt) -> str:
     """How a process ended, to follow its subject."""
     if status == system.STATUS_LOST:
         return "ended, but other code in this process took its exit status"
@@ -145,7 +145,7 @@ def describe(status: int) -> str:
     name = f"signal {number}"
     with suppress(ValueError):
         name = signal.Signals(number).name
-    hint = ", perhaps for being out of memory" if name == "SIGKILL" else ""
+    hint = ", perhaps for being out of memory" if name == "SIGKILL" and not attempt.reason else ""
     if status < 0:
         return f"was killed by {name}{hint}"
     by_shell = f" (a shell's code for {name}{hint})" if name.startswith("SIG") else ""

@@ -142,4 +142,5 @@ class Registry:
             raise no_handler(name)
         for declaration in filter(attrgetter("isolated"), self._declarations):
             _require_importable(self.declared[declaration.name].function, declaration.name)
+        _core.refuse_cycles(list(filter(attrgetter("follows_others"), self._declarations)))
         return ((it, self.declared[it.name]) for it in self._declarations)

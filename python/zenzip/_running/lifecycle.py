@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -13,7 +13,13 @@ from weakref import WeakValueDictionary
 from zenzip import _core
 from zenzip._hosts import green
 from zenzip._running.nudging import Nudger
-from zenzip.errors import BlockingCallError, NotStartedError, StoreError, ZenzipError
+from zenzip.errors import (
+    BlockingCallError,
+    InvalidScheduleError,
+    NotStartedError,
+    StoreError,
+    ZenzipError,
+)
 
 if TYPE_CHECKING:
     from zenzip._alerts.notifier import Notifier
@@ -130,7 +136,20 @@ class Lifecycle:
         self._runtime = runtime
         process.runtimes.add(runtime)
         runtime.begin()
+        for code in runtime.engine.holiday_codes:
+            self._update_holidays(code)
         return runtime
+
+    def _update_holidays(self, code: str) -> None:
+        """A process that lacks the `holidays` package uses the dates that the store has."""
+        from zenzip import _logs
+        from zenzip._calendar import holidays_of
+
+        try:
+            with suppress(InvalidScheduleError):
+                self.store.control.update_holidays(holidays_of(code))
+        except StoreError as error:
+            _logs.log.warning("the holidays of %r were not brought up to date: %s", code, error)
 
     def _start_engine(self, settings: _core.Settings, channels: list[str]) -> _core.Engine:
         self.notifier.check()

@@ -2,11 +2,16 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDelta, PyDict, PyFloat, PyInt, PyMapping, PyString, PyTzInfo};
+use pyo3::types::{
+    PyBool, PyDelta, PyDict, PyFloat, PyInt, PyList, PyMapping, PySet, PyString, PyTime, PyTuple,
+    PyTzInfo,
+};
 use zenzip_core::definition::{Given, Value};
 use zenzip_core::error::Checked;
 use zenzip_core::text::quoted;
+use zenzip_core::time::{Span, Time};
 
+use crate::calendar::Calendar;
 use crate::errors::invalid;
 use crate::{json, times};
 
@@ -40,17 +45,48 @@ fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     } else if object.is_instance_of::<PyInt>() || object.is_instance_of::<PyFloat>() {
         Value::Number(object.extract().unwrap_or(f64::MAX))
     } else if object.is_instance_of::<PyDelta>() {
-        Value::Duration(times::span(object)?)
+        match times::counts_months(object)? {
+            true => Value::Unfit(shown(object), Span::NO_MONTHS.into()),
+            false => Value::Duration(times::span(object)?),
+        }
     } else if object.is_instance(times::datetime_type(py)?)? {
-        times::instant(object)?.map_or_else(|| Value::Naive(shown(object)), Value::Instant)
+        datetime(object)?
     } else if object.is_instance_of::<PyTzInfo>() {
-        // `ZoneInfo` and `datetime.UTC` both print as their names.
+        let usage = "it does not say which place's clocks it follows; use 'local' for this \
+                     machine's zone, or an IANA name such as 'Europe/Berlin'";
+        times::zone_name(object)?
+            .map_or_else(|| Value::Unfit(shown(object), usage.into()), Value::Text)
+    } else if object.is_instance_of::<PyTime>() {
         Value::Text(object.str()?.to_string_lossy().into_owned())
+    } else if let Ok(calendar) = object.cast::<Calendar>() {
+        Value::Calendar(calendar.get().0.clone())
     } else if object.hasattr(intern!(py, "__index__"))? {
         object.extract().map_or_else(|_| Value::Other(shown(object)), Value::Number)
     } else {
         Value::Other(shown(object))
     })
+}
+
+fn datetime(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    // Only pandas' NaT differs from itself.
+    if object.ne(object)? {
+        return Ok(Value::Unfit(
+            shown(object),
+            "it stands for a missing time; give a time, or None".into(),
+        ));
+    }
+    let Some(at) = times::instant(object)? else { return Ok(Value::Naive(shown(object))) };
+    Ok(times::by_our_rules(object, at)?
+        .map_or(Value::Instant(at), |(at, zone)| Value::Zoned(at, zone)))
+}
+
+/// For an instant that is only a point to count from, and may be read very often.
+pub fn exact_instant(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Time> {
+    let is_plain = object.get_type().is(times::datetime_type(object.py())?);
+    match is_plain.then(|| times::instant(object)).transpose()?.flatten().map(Time::in_range) {
+        Some(Ok(at)) => Ok(at),
+        _ => read(name, object, Value::instant),
+    }
 }
 
 pub fn value(object: &Bound<'_, PyAny>) -> PyResult<Value> {
@@ -82,6 +118,13 @@ pub fn option(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Value> {
     Ok(match name {
         _ if object.is_none() => Value::Nothing,
         "args" if object.cast::<PyMapping>().is_ok() => Value::Json(json::encode(object)),
+        "after"
+            if object.is_instance_of::<PyList>()
+                || object.is_instance_of::<PyTuple>()
+                || object.is_instance_of::<PySet>() =>
+        {
+            Value::List(object.try_iter()?.map(|item| scalar(&item?)).collect::<PyResult<_>>()?)
+        }
         "ping" => Value::Secret(object.extract().ok()),
         _ => value(object)?,
     })

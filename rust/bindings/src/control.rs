@@ -14,11 +14,13 @@ use zenzip_core::run::{RunId, RunState};
 use zenzip_core::store::{Address, Role};
 
 use crate::arguments::{option, read, shown};
+use crate::calendar::Holidays;
 use crate::clock::TestClock;
 use crate::declare::{Declaration, Declarer};
 use crate::errors::{invalid, raise, without_gil};
 use crate::records::{self, Fields};
 use crate::times::PyZone;
+use crate::timing::Timing;
 
 /// Where a store is. A bad address is reported when it is first used.
 #[pyclass(frozen, module = "zenzip._core")]
@@ -294,6 +296,14 @@ impl Control {
             self.by_name(name, |control, name| control.upcoming(name, limit as usize))?;
         let shown = PyZone::new(py, definition.timing.zone)?;
         fires.into_iter().map(|at| shown.datetime(py, at)).collect()
+    }
+
+    fn timing(&self, name: &Bound<'_, PyAny>) -> PyResult<Timing> {
+        self.by_name(name, |control, name| control.definition(name)).map(Timing)
+    }
+
+    fn update_holidays(&self, py: Python<'_>, holidays: &Holidays) -> PyResult<()> {
+        self.call(py, |control| control.update_holidays(&holidays.0))
     }
 
     fn prune(&self, older_than: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {

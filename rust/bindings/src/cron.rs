@@ -6,9 +6,10 @@ use pyo3::prelude::*;
 use zenzip_core::clock::Clock;
 use zenzip_core::definition::Value;
 use zenzip_core::time::Time;
+use zenzip_core::timing::civil::Civil;
 use zenzip_core::timing::cron;
 
-use crate::arguments::read;
+use crate::arguments::{exact_instant, read};
 use crate::times::PyZone;
 
 #[pyclass(frozen, module = "zenzip._core")]
@@ -45,7 +46,7 @@ impl Cron {
 
     fn iter(own: Py<Cron>, after: Option<&Bound<'_, PyAny>>) -> PyResult<Fires> {
         let after = match after {
-            Some(after) => read("after", after, Value::instant)?,
+            Some(after) => exact_instant("after", after)?,
             None => Clock::system(None).now(),
         };
         Ok(Fires { cron: own, last: AtomicI64::new(after.0) })

@@ -1,18 +1,18 @@
 //! Checks what an app is given, before anything is opened.
 
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
-use zenzip_core::clock::Clock;
 use zenzip_core::definition::{self, Flavor, Given, Isolation, OneOff, Value};
 use zenzip_core::engine::Drive;
-use zenzip_core::time::{Span, Time};
+use zenzip_core::policy::upstream;
 use zenzip_core::{engine, lock};
 
 use crate::arguments::{add_options, read, shown, value};
 use crate::errors::{invalid, raise};
-use crate::times::PyZone;
+use crate::timing::Timing;
 
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Settings(pub engine::Settings);
@@ -71,14 +71,26 @@ impl Declaration {
         self.0.definition.options.isolation == Isolation::Process
     }
 
-    /// Its first tick from now, if its timing follows the calendar.
-    fn next_fire<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (timing, options) = (&self.0.definition.timing, &self.0.definition.options);
-        let from = Clock::system(None).now().max(options.start.unwrap_or(Time::MIN));
-        let tick = timing.after(from - Span::MICROSECOND);
-        PyZone::new(py, timing.zone)?
-            .optional(py, tick.filter(|it| options.end >= Some(*it) || options.end.is_none()))
+    #[getter]
+    fn follows_others(&self) -> bool {
+        !self.0.definition.timing.rule.upstream().is_empty()
     }
+
+    #[getter]
+    fn timing(&self) -> Timing {
+        Timing(self.0.definition.clone())
+    }
+}
+
+#[pyfunction]
+pub fn refuse_cycles(followers: Vec<Bound<'_, Declaration>>) -> PyResult<()> {
+    let each = followers.iter().map(|it| &it.get().0);
+    let graph =
+        BTreeMap::from_iter(each.map(|it| (&*it.name, it.definition.timing.rule.upstream())));
+    let cycle = upstream::find_cycle(graph.keys().copied(), |name| {
+        graph.get(name).copied().unwrap_or_default()
+    });
+    cycle.map_or(Ok(()), |cycle| Err(invalid(upstream::refuse_cycle(&cycle))))
 }
 
 #[pyclass(frozen, module = "zenzip._core")]

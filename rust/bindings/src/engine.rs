@@ -25,6 +25,9 @@ use crate::records::{self, Fields};
 #[pyclass(frozen, module = "zenzip._core")]
 pub struct Engine {
     handle: Arc<Handle>,
+    /// The places whose holidays the store had at the start.
+    #[pyo3(get)]
+    holiday_codes: Vec<String>,
 }
 
 /// `declared` yields pairs of a declaration and whether its handler is async.
@@ -79,9 +82,10 @@ impl Engine {
             Process::current(),
         );
         without_gil(py, || engine.join())?;
+        let holiday_codes = py.detach(|| engine.holiday_codes()).unwrap_or_default();
         let handle = Handle::spawn(engine).map_err(raise)?;
         clock.inspect(|clock| clock.0.attach(&handle));
-        Ok(Engine { handle })
+        Ok(Engine { handle, holiday_codes })
     }
 
     fn declare(

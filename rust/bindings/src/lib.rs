@@ -4,6 +4,7 @@
 
 mod arguments;
 mod attempt;
+mod calendar;
 mod clock;
 mod control;
 mod cron;
@@ -15,6 +16,7 @@ mod json;
 mod records;
 mod text;
 mod times;
+mod timing;
 #[cfg(unix)]
 mod tree;
 
@@ -27,6 +29,8 @@ mod _core {
     #[pymodule_export]
     use super::attempt::{Attempt, Attempts, Transcript};
     #[pymodule_export]
+    use super::calendar::{Calendar, Holidays};
+    #[pymodule_export]
     use super::clock::TestClock;
     #[pymodule_export]
     use super::control::{Control, Store};
@@ -35,7 +39,7 @@ mod _core {
     #[pymodule_export]
     use super::crontab::{FileWatch, is_being_written, read_crontab_time};
     #[pymodule_export]
-    use super::declare::{Declaration, Declarer, Settings, check_name};
+    use super::declare::{Declaration, Declarer, Settings, check_name, refuse_cycles};
     #[pymodule_export]
     use super::engine::Engine;
     #[pymodule_export]
@@ -44,6 +48,8 @@ mod _core {
     use super::text::{brief_duration, counted, last_line, printable};
     #[pymodule_export]
     use super::times::{newer_zone_file, search_for_zones};
+    #[pymodule_export]
+    use super::timing::Timing;
     #[cfg(unix)]
     #[pymodule_export]
     use super::tree::ProcessTree;

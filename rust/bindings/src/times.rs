@@ -9,7 +9,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDelta, PyType};
 use zenzip_core::time::{Span, Time};
 use zenzip_core::timing::tzdb;
-use zenzip_core::timing::zone::Zone;
+use zenzip_core::timing::zone::{Resolved, Zone};
 
 use crate::errors::invalid;
 
@@ -77,6 +77,45 @@ pub fn instant(datetime: &Bound<'_, PyAny>) -> PyResult<Option<Time>> {
         datetime_type(py)?.call1((1970, 1, 1, 0, 0, 0, 0, utc)).map(Bound::unbind)
     })?;
     Ok(Some(Time(span(&datetime.sub(epoch)?)?.0)))
+}
+
+/// The name of a `tzinfo`'s zone, if it has one.
+pub fn zone_name(tzinfo: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+    static NAME_OF: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    NAME_OF.import(tzinfo.py(), "zenzip._zones", "name_of")?.call1((tzinfo,))?.extract()
+}
+
+/// For a datetime in a named zone: that zone, and when its clock shows the datetime's time.
+///
+/// The `tzinfo` may have stale rules or, with pytz, a wrong offset. A time with microseconds was
+/// read from a clock and not typed, so its instant stands.
+pub fn by_our_rules(datetime: &Bound<'_, PyAny>, at: Time) -> PyResult<Option<(Time, Zone)>> {
+    let py = datetime.py();
+    let name = zone_name(&datetime.getattr(intern!(py, "tzinfo"))?)?;
+    let Some(zone) = name.filter(|it| it.contains('/')).and_then(|it| Zone::named(&it).ok()) else {
+        return Ok(None);
+    };
+    let offset = span(&datetime.call_method0(intern!(py, "utcoffset"))?)?.0 / Span::SECOND.0;
+    if at != Time::from_seconds(at.seconds()) || zone.offset(at.seconds()) == offset {
+        return Ok(Some((at, zone)));
+    }
+    let seconds = match zone.resolve(at.seconds() + offset) {
+        // Python has a rule of its own for a time that the clocks skip.
+        Resolved::Gap { end } if [end - 1, end].iter().any(|it| zone.offset(*it) == offset) => {
+            at.seconds()
+        }
+        resolved => resolved.earliest(),
+    };
+    Ok(Some((Time::from_seconds(seconds), zone)))
+}
+
+/// Whether it is a pendulum duration with months or years, which pendulum takes as 30 and 365 days.
+pub fn counts_months(timedelta: &Bound<'_, PyAny>) -> PyResult<bool> {
+    if timedelta.is_exact_instance_of::<PyDelta>() || timedelta.hasattr("start")? {
+        return Ok(false);
+    }
+    let has = |unit| timedelta.getattr(unit).and_then(|count| count.is_truthy()).unwrap_or(false);
+    Ok(has("months") || has("years"))
 }
 
 pub fn span(timedelta: &Bound<'_, PyAny>) -> PyResult<Span> {

@@ -41,6 +41,11 @@ pub enum Cause {
     Enqueued = 4,
     /// It delivers an event or a message. Users never see such a run.
     Delivery = 5,
+    /// The schedules that it follows have succeeded.
+    After = 6,
+    /// The same, for an old date, so it is treated as a backfill.
+    #[strum(serialize = "after")]
+    AfterBackfill = 7,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -150,7 +155,7 @@ impl RunState {
 impl Cause {
     /// Whether the run stands for a tick that fell due, as opposed to one that somebody asked for.
     pub fn is_tick(self) -> bool {
-        matches!(self, Cause::Timer | Cause::Catchup)
+        matches!(self, Cause::Timer | Cause::Catchup | Cause::After)
     }
 }
 

@@ -317,7 +317,8 @@ impl Lane {
 
     pub fn of(run: &Run) -> Lane {
         match run.cause {
-            Cause::Timer => Lane::Timer,
+            Cause::Timer | Cause::After => Lane::Timer,
+            Cause::AfterBackfill => Lane::Backfill,
             Cause::Catchup => Lane::Catchup,
             Cause::Manual | Cause::Delivery => Lane::Manual,
             Cause::Backfill | Cause::Enqueued if run.scheduled_at > run.fired_at => Lane::Ahead,

@@ -49,6 +49,20 @@ pub fn counted(count: impl Into<u64>, noun: &str) -> String {
     format!("{} {noun}{plural}", Vec::from_iter(groups).join(","))
 }
 
+/// "1st", "22nd"; and from the end, "last" and "2nd last".
+pub fn ordinal(place: i64) -> String {
+    let suffix = match (place % 10, place % 100) {
+        _ if place == -1 => return "last".into(),
+        _ if place < 0 => return ordinal(-place) + " last",
+        (_, 11..=13) => "th",
+        (1, _) => "st",
+        (2, _) => "nd",
+        (3, _) => "rd",
+        _ => "th",
+    };
+    format!("{place}{suffix}")
+}
+
 /// The known word that `typed` most resembles, if any is close.
 pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(64).collect::<String>().to_lowercase();

@@ -66,6 +66,9 @@ impl Span {
     pub const DAY: Span = Span(24 * Span::HOUR.0);
     pub const CENTURY: Span = Span(36_525 * Span::DAY.0);
 
+    pub const NO_MONTHS: &str = "months vary in length; count in days, or for a schedule use \
+                                 every='month' with step, or a cron expression such as '@monthly'";
+
     pub const fn millis(count: i64) -> Span {
         Span(count * Span::MILLISECOND.0)
     }
@@ -84,6 +87,9 @@ impl Span {
         if let Ok(seconds) = text.parse() {
             return Span::from_seconds(seconds);
         }
+        if text.starts_with(['P', 'p']) {
+            return Span::parse_iso(text);
+        }
         let units = Vec::from_iter(
             text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty()),
         );
@@ -94,16 +100,21 @@ impl Span {
             .iter()
             .any(|unit| ["mo", "mos", "month", "months"].contains(&&*unit.to_lowercase()))
         {
-            return Err(
-                "months vary in length; count in days, or use a cron expression such as '@monthly'"
-                    .into(),
-            );
+            return Err(Span::NO_MONTHS.into());
         }
         let (sign, length) = text.strip_prefix('-').map_or((1, text), |length| (-1, length));
         let length = humantime::parse_duration(&length.to_lowercase().replace(", ", " ")).map_err(
             |_| "it is not a duration; write one such as '250ms', '30s', '1h30m' or '2 days'",
         )?;
         Ok(Span(i64::try_from(length.as_micros()).unwrap_or(i64::MAX)) * sign)
+    }
+
+    fn parse_iso(text: &str) -> Checked<Span> {
+        let span: jiff::Span =
+            text.parse().map_err(|_| "it is no ISO 8601 duration, such as 'PT15M'")?;
+        let length = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        let micros = length.map_err(|_| Span::NO_MONTHS)?.as_micros();
+        Ok(Span(i64::try_from(micros).unwrap_or(i64::MAX)))
     }
 
     pub fn as_seconds(self) -> f64 {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use zenzip_core::definition::Definition;
 use zenzip_core::time::{Span, Time};
+use zenzip_core::timing::civil::Civil;
 use zenzip_core::timing::cron::Cron;
 use zenzip_core::timing::zone::Zone;
 use zenzip_core::timing::{Rule, Timing};
@@ -36,7 +37,7 @@ fn counting_and_looking_back_agree_with_stepping() {
         let (rng, zone) = (&mut Rng::with_seed(seed as u64), Zone::named(name).unwrap());
         for _ in 0..4 {
             let text = expression(rng);
-            let timing = Timing { rule: Rule::Cron(Arc::new(Cron::parse(&text).unwrap())), zone };
+            let timing = Timing { rule: Rule::Civil(Arc::new(Cron::parse(&text).unwrap())), zone };
             let first = timing.after(start_near_a_change(zone, rng)).unwrap();
             let until = first + Span(rng.i64(0..3 * Span::DAY.0));
             let ticks = Vec::from_iter(timing.ticks_from(first).take_while(|tick| *tick <= until));
@@ -61,7 +62,7 @@ fn the_shortest_gap_is_the_shortest_that_stepping_finds() {
     let rng = &mut Rng::with_seed(1);
     for text in (0..200).map(|_| expression(rng)) {
         let cron = Arc::new(Cron::parse(&text).unwrap());
-        let timing = Timing { rule: Rule::Cron(cron.clone()), zone: Zone::UTC };
+        let timing = Timing { rule: Rule::Civil(cron.clone()), zone: Zone::UTC };
         let ticks = Vec::from_iter(timing.ticks_from(Time(0)).skip(1).take(6_000));
         assert_eq!(
             ticks.windows(2).map(|pair| pair[1] - pair[0]).min(),

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Sequence
 
 from zenzip import _core
@@ -16,7 +17,7 @@ def read_all(paths: Sequence[str], into: Reading) -> dict[str, str]:
     for path in [file for given in paths for file in _files_at(given, into)]:
         try:
             with open(path, encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
-                text = file.read(_LARGEST + 1)
+                text, status = file.read(_LARGEST + 1), os.fstat(file.fileno())
         except OSError as error:
             into.errors.append((path, 0, f"it cannot be read: {error.strerror}"))
             continue
@@ -24,8 +25,13 @@ def read_all(paths: Sequence[str], into: Reading) -> dict[str, str]:
             into.errors.append((path, 0, "it has NUL bytes, as UTF-16 does; save it as UTF-8"))
         elif len(text) > _LARGEST:
             into.errors.append((path, 0, "a crontab is 16 MiB at most"))
+        elif has_user_column(path) and (status.st_uid != 0 or status.st_mode & 0o022):
+            why = "cron runs it only if root owns it, and nobody else may write it"
+            into.remarks.append((path, 0, f"it is left out; {why}"))
         else:
             texts[path] = text
+            if status.st_mode & 0o002 and stat.S_ISREG(status.st_mode) and os.name == "posix":
+                into.remarks.append((path, 0, "any user may write it, and so run commands here"))
     return texts
 
 

@@ -46,6 +46,7 @@ def program(command: str) -> str:
 def _simple_commands(command: str) -> list[list[str]]:
     # What a substitution holds is an argument too.
     command = re.sub(r"\$\([^()]*\)|`[^`]*`", "$_", command[:2_000])
+    command = re.sub(r"(?<![^\s;&|])[0-9]?[<>]+&? *[\w/.-]+(?=\s|$)", "", command)
     lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
     lexer.whitespace_split = True
     commands: list[list[str]] = [[]]

@@ -4,6 +4,10 @@ import re
 
 from zenzip.errors import InvalidScheduleError
 
+BARE_PERCENT = (
+    r"a bare % ends the command, and cron sends the rest to its input; write \% for a percent sign"
+)
+
 _COMMAND = re.compile(r"(?:\\.?|[^\\%])*+", re.DOTALL)
 # The pieces of shell text that open or close something, and those that hide such pieces.
 _SHELL = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*+"|(?:^|\s)#.*|['"`(){}]""")
@@ -17,12 +21,15 @@ def split_input(text: str) -> tuple[str, str | None]:
     typed = _COMMAND.findall(text)[0]
     command, rest = re.sub(r"\\([\\%])", r"\1", typed), text[len(typed) + 1 :]
     if typed != text and _is_cut_short(command, rest):
-        raise InvalidScheduleError(
-            r"a bare % ends the command, and cron sends the rest to its input; write \% for a "
-            "percent sign"
-        )
+        raise InvalidScheduleError(BARE_PERCENT)
     stdin = re.sub(r"(?<!\\)%", "\n", rest).replace("\\%", "%")
     return command, stdin.removesuffix("\n") + "\n" if stdin else None
+
+
+def may_be_cut_short(command: str, stdin: str) -> bool:
+    """Whether the `%` stands inside a word of a single line, or right after a number."""
+    is_inside_word = re.search(r"(^|\s)(-\S{3,}|[0-9]+)$", command[-1_000:])
+    return bool(is_inside_word) and stdin.count("\n") == 1
 
 
 def _is_cut_short(command: str, rest: str) -> bool:

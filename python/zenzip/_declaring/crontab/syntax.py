@@ -8,7 +8,7 @@ import shlex
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
-from zenzip._declaring.crontab.percent import split_input
+from zenzip._declaring.crontab.percent import BARE_PERCENT, may_be_cut_short, split_input
 from zenzip.errors import InvalidScheduleError
 
 Dialect: TypeAlias = Literal["cron", "supercronic"]
@@ -21,7 +21,7 @@ _NAMES = (
 _FIELD = re.compile(rf"(?![/,#-]|~/[^0-9])(?>[0-9*?,/#~-]|{_NAMES}|[LW])++", re.IGNORECASE)
 _YEARS = re.compile(r"[*?]|(\*/|[0-9]{4})[0-9,/-]*")
 _SETTING = re.compile(r"""(?:"([^"=]+)"|'([^'=]+)'|([^\s="'*@]+))\s*=\s*(.*)""")
-_OPTIONS = re.compile(r"#+\s*zenzip\s*:(.*)", re.IGNORECASE)
+_OPTIONS = re.compile(r"#+\s*zenzip(?:\s*:|(?=\s+\w+=))(.*)", re.IGNORECASE)
 _DISABLED_JOB = re.compile(r"#+\s*(@[a-z]+|[0-9*~]\S*(\s+[0-9*~?]\S*){2}(\s+\S+){2})\s+\S")
 _FIVE = ("minute", "hour", "day of month", "month", "weekday")
 _TEXT_OPTIONS = ("name", "group", "renamed_from", "timezone", "ping")
@@ -68,10 +68,14 @@ def parse(text: str, path: str, dialect: Dialect, *, system: bool, into: Reading
             elif setting := _SETTING.fullmatch(line):
                 name = setting[1] or setting[2] or setting[3]
                 env = {**env, name: _unquote(setting[4].rstrip(), dialect)}
+                if name == "PATH" and re.search(r"[$~]", env[name]):
+                    into.remarks.append((path, number, "nothing in PATH is expanded; write it out"))
             else:
                 given, options = options, {}
                 job = Line(path, number, "", None, line, None, env, given, False)
                 lines.append(_read_job(job, dialect, system))
+                if lines[-1].stdin and may_be_cut_short(lines[-1].command, lines[-1].stdin):
+                    into.remarks.append((path, number, BARE_PERCENT))
         except InvalidScheduleError as error:
             into.errors.append((path, number, str(error)))
     if options:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import shutil
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
@@ -83,21 +84,28 @@ class Crontab:
         remedy = "it looks half written; end it with a newline, and leave at least a comment in it"
         if not (is_announced or unclosed):
             reading.errors += [(path, 0, remedy) for path in files.cut_short(self._texts, texts)]
+        others, causes = registry.declared.keys() - self.jobs.keys(), ""
         try:
-            others = registry.declared.keys() - self.jobs.keys()
-            jobs = self._interpret({} if unclosed else texts, reading, others)
+            jobs = self._interpret(texts, reading, others)
         except CrontabError as error:
             causes = "; ".join(str(error).split("\n")[:5])
-            self.problem = f"a crontab was not reloaded, and its old table stays in force: {causes}"
-            return not unclosed
-        self._switch_to(jobs, registry, publisher)
-        self._texts, self.problem = texts, None
-        _logs.write(logging.INFO, f"reloaded the crontab: {_core.counted(len(jobs), 'job')}")
-        known, self.remarks = self.remarks, _listed(reading.remarks)
-        for remark in self.remarks:
-            if remark not in known:
+            # Each file that has an error keeps its old text, and holds up no other.
+            broken = {path for path, _, _ in reading.errors}
+            kept = {path: text for path, text in self._texts.items() if _is_among(path, broken)}
+            texts = {path: text for path, text in texts.items() if path not in broken} | kept
+            try:
+                jobs = self._interpret(texts, reading := Reading(), others)
+            except CrontabError:
+                texts = self._texts
+        if texts != self._texts:
+            self._switch_to(jobs, registry, publisher)
+            self._texts, known, self.remarks = texts, self.remarks, _listed(reading.remarks)
+            _logs.write(logging.INFO, f"reloaded the crontab: {_core.counted(len(jobs), 'job')}")
+            for remark in (it for it in self.remarks if it not in known):
                 _logs.write(logging.WARNING, remark)
-        return True
+        problem = f"a crontab was not reloaded, and its old table stays in force: {causes}"
+        self.problem = problem if causes else None
+        return not unclosed
 
     def _switch_to(self, jobs: dict[str, Job], registry: Registry, publisher: Publisher) -> None:
         dropped = [name for name in self.jobs if name not in jobs]
@@ -141,6 +149,7 @@ class Crontab:
                 jobs[name] = self._job(line, name, reading)
             except InvalidScheduleError as error:
                 cause = str(error).removeprefix(f"schedule {name!r}: ")
+                cause = re.sub(r"add App\(limits=\{'(.*)': 4}\)", r"\g<0>, or --limit \1=4", cause)
                 reading.errors.append((line.path, line.number, cause))
         if reading.errors:
             raise CrontabError("\n".join(_listed(reading.errors)))
@@ -156,6 +165,9 @@ class Crontab:
         spec, remarks = _core.read_crontab_time(time, self._dialect, seed)
         if line.user is None and line.command.startswith(("root ", "root\t")):
             remarks.append("'root' is taken as the program; for a user column, use --system")
+        shell = line.env.get("SHELL")
+        if shell and not shutil.which(shell, path=line.env.get("PATH")):
+            remarks.append("its SHELL is not a program on this machine")
         reading.remarks += [(line.path, line.number, remark) for remark in remarks]
 
         options: dict[str, object] = {"timezone": line.env.get("CRON_TZ") or self._zone}
@@ -165,6 +177,8 @@ class Crontab:
             if not (delay.isascii() and delay.isdigit()):
                 raise InvalidScheduleError("RANDOM_DELAY must be a whole number of minutes")
             options["jitter"] = f"{delay}m"
+        if stray := line.options.keys() & {"cron", "every", "once", "rrule", "after"}:
+            raise InvalidScheduleError(f"{min(stray)} is no option here; the line has its own time")
         options |= {key: value for key, value in line.options.items() if key != "name"}
         declaration = self._declarer.declare(name, spec, options, "crontab")
         return Job(line, spec, options, declaration, self._command(line))
@@ -190,6 +204,10 @@ class Crontab:
         if is_cron and (to := env.get("MAILTO")):
             command.mail = Mail(to, env.get("MAILFROM") or None, line.mails_only_failures)
         return command
+
+
+def _is_among(path: str, paths: set[str]) -> bool:
+    return path in paths or os.path.dirname(path) in paths
 
 
 def _likenesses(job: Job) -> list[tuple[str | None, ...]]:

@@ -17,8 +17,10 @@ from zenzip.cli.serve import serve, show_logs
 from zenzip.errors import StoreError
 
 if TYPE_CHECKING:
+    from datetime import datetime
+
     from zenzip._declaring.crontab.syntax import Dialect
-    from zenzip._declaring.crontab.table import Crontab
+    from zenzip._declaring.crontab.table import Crontab, Job
 
 # cron has no limit. Each running command takes one thread.
 _MOST_AT_ONCE = 10_000
@@ -114,6 +116,10 @@ def _reload_on_signals(app: App) -> None:
             signal.signal(number, lambda number, frame: lifecycle_of(app).reload())
 
 
+def _next_fire(job: Job) -> datetime | None:
+    return next(iter(job.declaration.timing.ticks(None, 1)), None)
+
+
 def _show(crontab: Crontab, as_json: bool) -> None:
     for remark in crontab.remarks:
         output.remark("warning", remark)
@@ -129,7 +135,7 @@ def _show(crontab: Crontab, as_json: bool) -> None:
                 "env": job.line.env,
                 "timezone": job.declaration.timezone,
                 "description": job.declaration.description,
-                "next_fire": job.declaration.next_fire(),
+                "next_fire": _next_fire(job),
             }
             for name, job in jobs.items()
         )
@@ -138,7 +144,7 @@ def _show(crontab: Crontab, as_json: bool) -> None:
             [
                 str(job.line.number),
                 name,
-                wording.relative(job.declaration.next_fire()),
+                wording.relative(_next_fire(job)),
                 wording.timing(job.declaration.description, job.declaration.timezone),
             ]
         )

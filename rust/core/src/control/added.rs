@@ -1,5 +1,7 @@
 //! Adding schedules at run time, and removing them.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 use super::Control;
@@ -12,6 +14,7 @@ use crate::repository::unreadable::RowId;
 use crate::repository::{Batch, CHUNK};
 use crate::store::Lock;
 use crate::text::quoted;
+use crate::timing::calendar::Holidays;
 
 impl Control {
     /// Removes an added schedule, or any that cannot be read.
@@ -46,7 +49,9 @@ impl Control {
         drop(names);
         self.commit(|batch| {
             for chunk in declarations.chunks(CHUNK) {
-                let found = batch.find_or_create(&Vec::from_iter(chunk), |_, _| false)?;
+                let stored = batch.with_stored_calendars(chunk.iter())?;
+                let chunk = Vec::from_iter(stored.iter().map(|declaration| &**declaration));
+                let found = batch.find_or_create(&chunk, |_, _| false)?;
                 for (found, declaration) in found.into_iter().zip(chunk) {
                     let position = match found {
                         Found::Created(at) => at,
@@ -57,8 +62,13 @@ impl Control {
                 }
                 batch.save()?;
             }
-            Ok(())
+            batch.refuse_cycles(declarations.iter())
         })
+    }
+
+    /// Brings the calendars with this place's holidays up to date.
+    pub fn update_holidays(&self, holidays: &Arc<Holidays>) -> Result<()> {
+        self.write(|batch| batch.update_holidays(holidays))
     }
 
     fn replace(&self, batch: &mut Batch<'_>, position: usize, new: &Declaration) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::policy::prune;
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
-use crate::repository::{Batch, failures, retired};
+use crate::repository::{Batch, calendars, failures, retired};
 use crate::schedule::{History, ScheduleId};
 use crate::store::Lock;
 use crate::time::{Span, Time};
@@ -51,6 +51,7 @@ impl Control {
             retired::forget_old(batch.txn, batch.cx.now)?;
             failures::forget_old(batch.txn, batch.cx.now)
         })?;
+        self.in_turn(|batch| calendars::forget_unused(batch.txn))?;
         // Running processes do this too, but there may be none.
         while self.in_turn(|batch| batch.make_checks())? {
             std::thread::sleep(PAUSE);

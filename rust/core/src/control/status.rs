@@ -171,6 +171,11 @@ impl Control {
         })
     }
 
+    /// A stored schedule's definition.
+    pub fn definition(&self, name: &str) -> Result<Arc<Definition>> {
+        self.upcoming(name, 0).map(|(definition, _)| definition)
+    }
+
     pub fn summary(&self) -> Result<Summary> {
         self.read(|batch| {
             let (survey, counts) = (self.survey(batch)?, totals::totals(batch.txn)?);

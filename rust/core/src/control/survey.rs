@@ -1,8 +1,13 @@
 //! Asks the rules what trouble the schedules are in.
 
+use std::cell::RefCell;
+
+use foldhash::HashMap;
+
 use super::Presence;
 use crate::error::Result;
 use crate::policy::trouble::{self, Finding, Kind, Staffing, View};
+use crate::policy::upstream::{self, Fault};
 use crate::repository::Batch;
 use crate::repository::find::Suspects;
 use crate::repository::routes::Route;
@@ -23,6 +28,8 @@ pub(super) struct Survey {
     pub tolerance: Span,
     served: Vec<Route>,
     dropped: Vec<Route>,
+    /// Of the schedules that were last prepared, by position.
+    upstream_faults: RefCell<HashMap<usize, Fault>>,
 }
 
 impl Problem {
@@ -40,7 +47,7 @@ impl Survey {
             presence.routes.all().filter(|it| presence.staffing(*it) == staffing).collect()
         };
         let (served, dropped) = (with(Staffing::Served), with(Staffing::Dropped));
-        Survey { presence, now, tolerance, served, dropped }
+        Survey { presence, now, tolerance, served, dropped, upstream_faults: RefCell::default() }
     }
 
     pub fn suspects(&self) -> Suspects<'_> {
@@ -68,13 +75,35 @@ impl Survey {
                 batch.load_running(position)?;
             }
         }
-        batch.load_pending(waiting)
+        batch.load_pending(waiting)?;
+        self.check_upstream(batch, positions)
+    }
+
+    fn check_upstream(&self, batch: &mut Batch<'_>, positions: &[usize]) -> Result<()> {
+        let by_name = batch.load_upstream(positions)?;
+        let view = |position: usize| {
+            let entry = &batch.entries[position];
+            (&entry.schedule, self.staffing(entry.route) == Staffing::Dropped)
+        };
+        let faults = positions.iter().filter_map(|position| {
+            let (schedule, is_dropped) = view(*position);
+            let follows = !schedule.definition.timing.rule.upstream().is_empty();
+            let find = |name: &str| by_name.get(name).copied().map(view);
+            (follows && !is_dropped && !schedule.state.paused).then_some(())?;
+            Some((*position, upstream::fault(schedule, find, self.now)?))
+        });
+        self.upstream_faults.replace(faults.collect());
+        Ok(())
     }
 
     pub fn findings(&self, batch: &Batch<'_>, position: usize) -> Vec<Finding> {
         let entry = &batch.entries[position];
         let staffing = self.staffing(entry.route);
-        trouble::of(&entry.schedule, View { now: self.now, tolerance: self.tolerance, staffing })
+        let view = View { now: self.now, tolerance: self.tolerance, staffing };
+        let mut findings = trouble::of(&entry.schedule, view);
+        findings
+            .extend(self.upstream_faults.borrow().get(&position).copied().map(Finding::Upstream));
+        findings
     }
 
     pub fn problem(&self, batch: &Batch<'_>, position: usize, finding: Finding) -> Problem {

@@ -2,28 +2,20 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use strum::{IntoStaticStr, VariantArray};
-
 use super::args::read_args;
 use super::options::{MOST_AT_ONCE, Retention, Scope};
-use super::period::Period;
 use super::value::{Given, Value, check_name};
+use super::when::{self, TimingReader};
 use super::{Catchup, Definition, Definitions, FOREVER, Options, Overlap};
 use crate::error::{Checked, Error, Result};
 use crate::text::quoted;
 use crate::time::{Span, Time};
-use crate::timing::cron::Cron;
 use crate::timing::jitter::JitterMode;
 use crate::timing::zone::Zone;
-use crate::timing::{Rule, Timing, checked_interval};
+use crate::timing::{Rule, Timing};
 
 /// The names of the schedules behind `app.on`.
 pub const TIME_EVENTS: [&str; 2] = ["cron:hour", "cron:day"];
-
-/// The options that are read here. [`Options`] has the rest.
-const OWN_OPTIONS: [&str; 8] =
-    ["cron", "every", "once", "at", "timezone", "interval_from", "args", "renamed_from"];
 
 /// The ways to declare a schedule. They differ only in their defaults.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,13 +26,6 @@ pub enum Flavor {
     Added,
     /// Its `cron` is a rule as it is stored, since the file's dialect has been read already.
     CrontabLine,
-}
-
-#[derive(Clone, Copy, PartialEq, IntoStaticStr, VariantArray)]
-#[strum(serialize_all = "snake_case")]
-enum IntervalFrom {
-    Fire,
-    Finish,
 }
 
 #[derive(Debug, Clone)]
@@ -79,7 +64,7 @@ pub struct Declarer {
     /// The groups that have limits, where that is known.
     groups: Option<Vec<String>>,
     retention: Option<Retention>,
-    crons: HashMap<String, Arc<Cron>>,
+    timings: TimingReader,
     definitions: Definitions,
 }
 
@@ -89,7 +74,7 @@ impl Declarer {
             zone,
             groups,
             retention,
-            crons: HashMap::default(),
+            timings: TimingReader::default(),
             definitions: Definitions::default(),
         }
     }
@@ -101,6 +86,8 @@ impl Declarer {
                 return Err("that name belongs to a time event; listen to it with app.on".into());
             }
             let definition = self.definition(given, flavor)?;
+            let follows_itself = definition.timing.rule.upstream().iter().any(|it| **it == *name);
+            given.only_if("after", !follows_itself, "that is a cycle: it would follow itself")?;
             let renamed_from = given.read("renamed_from", Value::name)?;
             given.only_if(
                 "renamed_from",
@@ -128,10 +115,23 @@ impl Declarer {
         let secret =
             "an added schedule is stored whole, and this URL is a secret; declare it in code";
         given.only_if("ping", flavor != Flavor::Added, secret)?;
-        given.check_names(OWN_OPTIONS.into_iter().chain(Options::names(scopes)))?;
-        let zone = given.read("timezone", Value::zone)?.unwrap_or(self.zone);
-        let timing = Timing { rule: self.rule(given, flavor)?, zone };
-        let options = defaults(flavor, &timing.rule).with(given)?;
+        let own = when::option_names().chain(["args", "renamed_from"]);
+        given.check_names(own.chain(Options::names(scopes)))?;
+        let timing = self.timings.read(given, flavor, self.zone)?;
+        let mut options = defaults(flavor, &timing.rule).with(given)?;
+        // A line that asks for retries is safe to repeat.
+        if flavor == Flavor::CrontabLine && options.retries > 0 && given.get("recoveries").is_none()
+        {
+            options.recoveries = Options::default().recoveries;
+        }
+        // Each success upstream leads to a run, so none is skipped for overlap.
+        if matches!(timing.rule, Rule::After(_)) && options.overlap == Overlap::Skip {
+            options.overlap = Overlap::Queue;
+        }
+        // DTSTART is a whole second, and a fraction must not put the first tick before `start`.
+        if given.get("rrule").is_some() {
+            options.start = options.start.map(|start| Time::from_seconds(start.seconds()));
+        }
         if flavor == Flavor::Added && options.handler.is_none() {
             return Err("it needs handler, the name that was given to app.handler".into());
         }
@@ -179,70 +179,6 @@ impl Declarer {
             Error::Invalid(format!("handler {}: {cause}", quoted(&handler)))
         })
     }
-
-    fn rule(&mut self, given: &Given, flavor: Flavor) -> Checked<Rule> {
-        let period = given.get("every").and_then(Period::named);
-        given.only_if("at", period.is_some(), "it goes with every='hour', 'day' or 'week'")?;
-        let is_interval = given.get("every").is_some() && period.is_none();
-        given.only_if(
-            "interval_from",
-            is_interval,
-            "it goes with an interval, such as every='5m'",
-        )?;
-
-        let cron = given.read("cron", |value| {
-            let usage = "a cron expression is a string; for an interval use every";
-            match value.text().map_err(|_| usage)? {
-                text if flavor == Flavor::CrontabLine => Rule::parse(text),
-                text if text.trim().eq_ignore_ascii_case("@manual") => Ok(Rule::Manual),
-                text => self.cron(text),
-            }
-        })?;
-        let once = given.read("once", |value| value.instant().map(Rule::Once))?;
-        let every = match period {
-            Some(period) => {
-                let at = given.read("at", |at| period.to_cron(Some(at)))?;
-                Some(self.cron(&at.map_or_else(|| period.to_cron(None), Ok)?)?)
-            }
-            None => {
-                let from_finish = (given.read("interval_from", Value::choice::<IntervalFrom>)?)
-                    .map_or(flavor == Flavor::ModuleJob, |from| from == IntervalFrom::Finish);
-                given.read("every", interval)?.map(if from_finish {
-                    Rule::AfterFinish
-                } else {
-                    Rule::Every
-                })
-            }
-        };
-        match (cron, every, once) {
-            (Some(rule), None, None) | (None, Some(rule), None) | (None, None, Some(rule)) => {
-                Ok(rule)
-            }
-            (None, None, None) => Err("it has no timing; give one of cron, every or once".into()),
-            _ => Err("it has more than one timing; give exactly one of cron, every or once".into()),
-        }
-    }
-
-    fn cron(&mut self, text: &str) -> Checked<Rule> {
-        const REMEMBERED: usize = 4_096;
-        if let Some(cron) = self.crons.get(text) {
-            return Ok(Rule::Cron(cron.clone()));
-        }
-        let cron = Arc::new(Cron::parse(text)?);
-        if self.crons.len() >= REMEMBERED {
-            self.crons.clear();
-        }
-        self.crons.insert(text.into(), cron.clone());
-        Ok(Rule::Cron(cron))
-    }
-}
-
-fn interval(every: &Value) -> Checked<Span> {
-    let span = every.signed_span().map_err(|cause| match every.text() {
-        Ok(text) if Cron::parse(text).is_ok() => format!("use cron={}", quoted(text)),
-        _ => cause + "; the calendar periods are 'hour', 'day' and 'week'",
-    })?;
-    checked_interval(span)
 }
 
 fn defaults(flavor: Flavor, rule: &Rule) -> Options {
@@ -263,8 +199,8 @@ fn defaults(flavor: Flavor, rule: &Rule) -> Options {
 
 /// Refuses options that are each valid, but not side by side.
 fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<()> {
-    if let Rule::Cron(cron) = &timing.rule {
-        given.read("cron", |_| cron.check_in(timing.zone))?;
+    if let Rule::Civil(civil) = &timing.rule {
+        given.read("cron", |_| civil.check_in(timing.zone))?;
     }
     if let (Some(start), Some(end)) = (options.start, options.end) {
         given.only_if("end", start <= end, &format!("it is before start, {start}"))?;
@@ -289,9 +225,9 @@ fn check_together(given: &Given, timing: &Timing, options: &Options) -> Checked<
     )?;
     if options.jitter_mode == JitterMode::Around && options.jitter > Span::ZERO {
         let half = match &timing.rule {
-            Rule::Cron(cron) => cron.shortest_gap() / 2,
+            Rule::Civil(civil) => civil.shortest_gap() / 2,
             Rule::Every(interval) | Rule::AfterFinish(interval) => *interval / 2,
-            Rule::Once(_) | Rule::Manual | Rule::Startup => Span::CENTURY,
+            _ => Span::CENTURY,
         };
         let cause = format!("jitter around a tick is half the period at most; use {half} or less");
         given.only_if("jitter", options.jitter <= half, &cause)?;

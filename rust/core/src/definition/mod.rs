@@ -5,17 +5,20 @@ mod declare;
 mod options;
 mod period;
 mod value;
+mod when;
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
 pub use self::args::{LARGEST_JSON, overlay_args, read_args};
 pub use self::declare::{Declaration, Declarer, Due, Flavor, OneOff, TIME_EVENTS};
 pub use self::options::{Catchup, FOREVER, Isolation, Options, Overlap, Retention};
-pub use self::value::{Given, Value, check_name};
+pub use self::period::weekday;
+pub use self::value::{Given, Value, check_name, unknown};
 use crate::error::Checked;
+use crate::timing::calendar::{Calendar, CalendarId};
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing};
 
@@ -45,10 +48,17 @@ impl Definition {
 
     /// An option that this version does not know is an error, so that it is never dropped.
     pub fn from_stored(text: &str) -> Checked<Definition> {
+        Definition::from_stored_with(text, &mut |_| None)
+    }
+
+    fn from_stored_with(
+        text: &str,
+        calendar: &mut dyn FnMut(CalendarId) -> Option<Arc<Calendar>>,
+    ) -> Checked<Definition> {
         let (spec, timezone, options) = parse(text)?;
         let zone = Zone::named(&timezone).map_err(|cause| format!("{timezone:?}: {cause}"))?;
         Ok(Definition {
-            timing: Timing { rule: Rule::parse(&spec)?, zone },
+            timing: Timing { rule: Rule::parse_with(&spec, calendar)?, zone },
             options,
             stored: text.into(),
         })
@@ -99,6 +109,9 @@ fn parse(text: &str) -> Checked<(String, String, Options)> {
 pub struct Definitions {
     known: HashMap<Arc<str>, Arc<Definition>>,
     sweep_at: usize,
+    pub calendars: HashMap<CalendarId, Arc<Calendar>>,
+    /// Calendars that `parse` has needed, and did not have.
+    pub wanted: HashSet<CalendarId>,
 }
 
 impl Definitions {
@@ -106,15 +119,21 @@ impl Definitions {
     const SPARE: usize = 20_000;
 
     pub fn parse(&mut self, stored: &str) -> Checked<Arc<Definition>> {
-        match self.known.get(stored) {
-            Some(known) => Ok(known.clone()),
-            None => Ok(self.share(Arc::new(Definition::from_stored(stored)?))),
+        if let Some(known) = self.known.get(stored) {
+            return Ok(known.clone());
         }
+        let definition = Definition::from_stored_with(stored, &mut |id| {
+            let calendar = self.calendars.get(&id).cloned();
+            self.wanted.extend(calendar.is_none().then_some(id));
+            calendar
+        })?;
+        Ok(self.share(Arc::new(definition)))
     }
 
     pub fn share(&mut self, definition: Arc<Definition>) -> Arc<Definition> {
         if self.known.len() >= self.sweep_at {
             self.known.retain(|_, known| Arc::strong_count(known) > 1);
+            self.calendars.retain(|_, calendar| Arc::strong_count(calendar) > 1);
             self.sweep_at = self.known.len() * 2 + Definitions::SPARE;
         }
         self.known.entry(definition.stored.clone()).or_insert(definition).clone()

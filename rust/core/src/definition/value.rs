@@ -8,6 +8,7 @@ use strum::VariantArray;
 use crate::error::Checked;
 use crate::text::{nearest, quoted};
 use crate::time::{Span, Time};
+use crate::timing::calendar::Calendar;
 use crate::timing::zone::Zone;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -19,6 +20,12 @@ pub enum Value {
     Flag(bool),
     Duration(Span),
     Instant(Time),
+    /// An instant that was given in a zone with a name.
+    Zoned(Time, Zone),
+    List(Vec<Value>),
+    Calendar(Arc<Calendar>),
+    /// Something that no option can use: as it prints, and why not.
+    Unfit(String, String),
     /// A date and time with no zone, as it prints.
     Naive(String),
     Map(Vec<(String, Value)>),
@@ -63,7 +70,7 @@ impl Value {
 
     pub fn instant(&self) -> Checked<Time> {
         match self {
-            Value::Instant(at) => at.in_range(),
+            Value::Instant(at) | Value::Zoned(at, _) => at.in_range(),
             Value::Naive(_) => Err("this datetime is naive, so its instant is unknown; make it \
                                     aware, such as with tzinfo=ZoneInfo('Europe/Berlin')"
                 .into()),
@@ -79,7 +86,7 @@ impl Value {
     pub fn zone(&self) -> Checked<Zone> {
         match self.text().map_err(|_| "use an IANA name or a ZoneInfo")? {
             name if name.trim().eq_ignore_ascii_case("local") => Zone::local(),
-            name => Zone::named(name),
+            name => refuse_abbreviation(name).and_then(|()| Zone::named(name)),
         }
     }
 
@@ -129,8 +136,32 @@ impl Value {
 
     /// The message that refuses this value for the option `name`.
     pub fn refused(&self, name: &str, cause: &str) -> String {
+        let cause = if let Value::Unfit(_, own) = self { own } else { cause };
         format!("{name}={self} cannot be used: {cause}")
     }
+}
+
+/// People who write EST mean New York, but the zone of that name never changes its clocks.
+fn refuse_abbreviation(name: &str) -> Checked<()> {
+    let name = name.trim().to_uppercase();
+    let (place, offset) = match name.as_str() {
+        "EST" => ("America/New_York", "UTC-5"),
+        "EDT" => ("America/New_York", "UTC-4"),
+        "CST" => ("America/Chicago", "UTC-6"),
+        "CDT" => ("America/Chicago", "UTC-5"),
+        "MST" => ("America/Denver", "UTC-7"),
+        "MDT" => ("America/Denver", "UTC-6"),
+        "PST" => ("America/Los_Angeles", "UTC-8"),
+        "PDT" => ("America/Los_Angeles", "UTC-7"),
+        "BST" => ("Europe/London", "UTC+1"),
+        "CEST" => ("Europe/Berlin", "UTC+2"),
+        _ => return Ok(()),
+    };
+    let posix = offset[3..].parse::<i32>().map_or(0, |hours| -hours);
+    Err(format!(
+        "{name} holds for only part of the year; use '{place}' to follow its clocks, or '{offset}' \
+         (which is 'Etc/GMT{posix:+}') for a fixed offset"
+    ))
 }
 
 /// Options by name, as they were given.
@@ -211,8 +242,18 @@ impl fmt::Display for Value {
             Value::Number(number) => number.fmt(f),
             Value::Flag(flag) => f.write_str(if *flag { "True" } else { "False" }),
             Value::Duration(span) => span.fmt(f),
-            Value::Instant(at) => at.fmt(f),
-            Value::Naive(shown) | Value::Other(shown) => f.write_str(shown),
+            Value::Instant(at) | Value::Zoned(at, _) => at.fmt(f),
+            Value::Calendar(_) => f.write_str("Calendar(…)"),
+            Value::List(items) => {
+                write!(
+                    f,
+                    "[{}]",
+                    Vec::from_iter(items.iter().take(8).map(Value::to_string)).join(", ")
+                )
+            }
+            Value::Naive(shown) | Value::Other(shown) | Value::Unfit(shown, _) => {
+                f.write_str(shown)
+            }
             Value::Json(_) | Value::Secret(_) => f.write_str("…"),
             Value::Map(entries) => {
                 let show = |(key, value): &(String, Value)| format!("{}: {value}", quoted(key));

@@ -63,11 +63,14 @@ impl Declarations {
         let own =
             HashSet::from_iter(self.declared.iter().filter(|_| renames).map(|it| &*it.0.name));
         for chunk in self.declared.chunks(CHUNK) {
-            let declarations = Vec::from_iter(chunk.iter().map(|(declaration, _)| declaration));
+            let stored = batch.with_stored_calendars(chunk.iter().map(|(it, _)| it))?;
+            let declarations = Vec::from_iter(stored.iter().map(|declaration| &**declaration));
             let is_own =
                 |name: &str, route| own.contains(name) || routes.is_declared_by(route, worker);
             let found = batch.find_or_create(&declarations, is_own)?;
-            for (found, (declaration, executor)) in found.into_iter().zip(chunk) {
+            for ((found, declaration), (_, executor)) in
+                found.into_iter().zip(declarations).zip(chunk)
+            {
                 let executor = *executor;
                 let (position, how) = match found {
                     Found::Unreadable => continue,
@@ -90,6 +93,9 @@ impl Declarations {
                 entry.route = routes.reroute(entry.route, worker, how, batch.cx.now);
             }
             batch.save()?;
+        }
+        if overwrite {
+            batch.refuse_cycles(self.declared.iter().map(|(declaration, _)| declaration))?;
         }
         let has_only_handlers = self.declared.is_empty() && !self.handlers.is_empty();
         if overwrite && shared.is_empty() && is_newcomer && !has_only_handlers {
@@ -133,10 +139,10 @@ impl Declarations {
         declared_at: Time,
     ) -> Result<()> {
         let (mut routes, occasion) = (Routes::lock(batch.txn)?, Occasion::Restored(declared_at));
-        let old_names =
-            self.declared.iter().filter_map(|it| Some((it.0.renamed_from.as_deref()?, it)));
-        let by_name: HashMap<_, _> =
-            old_names.chain(self.declared.iter().map(|it| (&*it.0.name, it))).collect();
+        let declarations = batch.with_stored_calendars(self.declared.iter().map(|(it, _)| it))?;
+        let all = || declarations.iter().map(|it| &**it).zip(self.declared.iter().map(|it| &it.1));
+        let old_names = all().filter_map(|it| Some((it.0.renamed_from.as_deref()?, it)));
+        let by_name: HashMap<_, _> = old_names.chain(all().map(|it| (&*it.0.name, it))).collect();
         let mut shared = BTreeSet::new();
         for route in routes.take_inherited(worker) {
             for ids in Find::OnRoute(route).ids(batch.txn)?.chunks(CHUNK) {

@@ -41,9 +41,11 @@ use crate::dispatch::Dispatcher;
 use crate::error::Result;
 use crate::os::Process;
 use crate::policy::Level;
+use crate::repository::calendars;
 use crate::repository::session::Session;
 use crate::repository::workers::Observer;
 use crate::run::Place;
+use crate::store::Access;
 use crate::time::{Span, Time};
 
 /// How long a stop keeps trying to sign off. If it gives up, the lease runs out anyway.
@@ -137,6 +139,11 @@ impl Engine {
         self.dispatcher.keep_a_thread_ready();
         self.note_good_turn();
         Ok(())
+    }
+
+    /// The places whose holidays the store has, for the host to bring up to date.
+    pub fn holiday_codes(&mut self) -> Result<Vec<String>> {
+        self.session.store.with(Access::ReadOnce, calendars::holiday_codes)
     }
 
     /// Does what is due, and returns the longest that it may sleep, or `None` once it has stopped.

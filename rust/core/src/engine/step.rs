@@ -94,7 +94,9 @@ struct Ready {
 impl Step<'_> {
     pub fn run(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         // A claim in the name of an evicted worker would never be recovered.
-        self.done.was_evicted = workers::lease_until(batch.txn, self.worker, Lock::Keep)?.is_none();
+        let has_chains = workers::begin_step(batch.txn, self.worker)?;
+        self.done.was_evicted = has_chains.is_none();
+        batch.cx.endings.take_if(|_| has_chains == Some(false));
         self.settle(batch)?;
         if let Some((context, horizon)) = self.firing.filter(|_| !self.done.was_evicted) {
             for (name, tick) in self.at_start {

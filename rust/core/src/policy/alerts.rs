@@ -2,8 +2,8 @@
 //!
 //! Listeners hear of every run. Messages tell only of changes, with reminders in between.
 
-use super::Context;
 use super::trouble::{self, STREAK, Staffing, TOLERANCE, View};
+use super::{CUT_OFF, Context};
 use crate::definition::Overlap;
 use crate::event::{Event, EventKind, Ping, Signal};
 use crate::run::{Cause, Run, RunState};
@@ -21,7 +21,7 @@ pub fn is_current(schedule: &Schedule, run: &Run) -> bool {
     let (state, definition, tick) = (&schedule.state, &schedule.definition, run.scheduled_at);
     let failed_tick = state.failing().map(|failing| failing.tick);
     match run.cause {
-        Cause::Timer | Cause::Catchup => {
+        Cause::Timer | Cause::Catchup | Cause::After => {
             definition.options.overlap != Overlap::Allow || failed_tick <= Some(tick)
         }
         Cause::Manual if tick == run.fired_at => true,
@@ -30,6 +30,7 @@ pub fn is_current(schedule: &Schedule, run: &Run) -> bool {
                 && definition.timing.after(tick).is_none_or(|next| next > run.fired_at);
             is_newest || failed_tick.is_some_and(|failed| failed <= tick)
         }
+        Cause::AfterBackfill => failed_tick.is_some_and(|failed| failed <= tick),
         Cause::Enqueued | Cause::Delivery => false,
     }
 }
@@ -100,7 +101,14 @@ pub(super) fn note_end(schedule: &mut Schedule, position: usize, cx: &mut Contex
         }
         RunState::Missed => note_missed(schedule, event(EventKind::Missed, schedule, run), cx),
         _ if run.started_at.is_none() => {}
-        RunState::Cancelled => ping(schedule, run, Signal::Fail, cx),
+        RunState::Cancelled => {
+            ping(schedule, run, Signal::Fail, cx);
+            // Nobody asked for this, and its work is not done.
+            if run.error.as_deref() == Some(CUT_OFF) && is_current(schedule, run) {
+                schedule.state.last_error = run.error.clone();
+                start_failing(schedule, &event(EventKind::Failed, schedule, run), cx);
+            }
+        }
         _ => {
             ping(schedule, run, Signal::Success, cx);
             if schedule.state.trouble.is_some() {

@@ -39,9 +39,11 @@ impl Holds {
         self.is_full
             || match run.cause {
                 Cause::Manual | Cause::Enqueued | Cause::Delivery => false,
-                Cause::Timer => self.is_paused,
+                Cause::Timer | Cause::After => self.is_paused,
                 Cause::Catchup => self.is_paused || self.is_catching_up,
-                Cause::Backfill => self.is_paused || (self.has_many_retries && run.is_fresh()),
+                Cause::Backfill | Cause::AfterBackfill => {
+                    self.is_paused || (self.has_many_retries && run.is_fresh())
+                }
             }
     }
 }

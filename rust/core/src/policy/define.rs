@@ -1,5 +1,6 @@
 //! Storing a schedule for the first time, and changing one that is stored.
 
+use super::fire::grace;
 use super::{Context, Level, plan, retention, retime};
 use crate::definition::Declaration;
 use crate::error::{Error, Result};
@@ -40,7 +41,11 @@ fn start_afresh(schedule: &mut Schedule, declaration: &Declaration, cx: &mut Con
     schedule.state =
         State { key_seed, stuck, retention: declaration.retention, ..State::default() };
     take_names(schedule, declaration);
-    plan::start_over(schedule, cx.now, cx);
+    // `start=now()` is a little in the past by the time that it is stored.
+    let is_recent =
+        |start: &Time| *start <= cx.now && cx.now - *start <= grace(schedule, *start, false);
+    let start = schedule.definition.options.start.filter(is_recent);
+    plan::start_over(schedule, start.map_or(cx.now, |start| start - Span::MICROSECOND), cx);
 }
 
 /// Only code can be rolled back, so an added schedule does not answer to its former name.

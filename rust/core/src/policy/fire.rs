@@ -99,7 +99,7 @@ pub fn fire_at_start(schedule: &mut Schedule, tick: Time, cx: &mut Context) {
 
 /// How late a tick may be before it is missed. By default, a daily tick that falls while no process
 /// is up still runs if one starts within a minute, and a faster one gets a tenth of its period.
-fn grace(schedule: &Schedule, tick: Time, was_running: bool) -> Span {
+pub(super) fn grace(schedule: &Schedule, tick: Time, was_running: bool) -> Span {
     // No timer is exact, so a grace of zero would miss every tick.
     const TIMER_SLACK: Span = Span::millis(50);
     match schedule.definition.options.grace {

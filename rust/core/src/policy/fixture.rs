@@ -28,6 +28,9 @@ pub fn declaration(options: &str) -> Declaration {
         let value = match (text.strip_prefix('@').map(str::parse), text.parse()) {
             (Some(Ok(at)), _) => Value::Instant(minute(at)),
             (_, Ok(number)) => Value::Number(number),
+            _ if name == "after" => {
+                Value::List(text.split(',').map(|it| Value::Text(it.into())).collect())
+            }
             _ => Value::Text(text.into()),
         };
         (name.to_string(), value)

@@ -31,8 +31,8 @@ pub fn resume(schedule: &mut Schedule, cx: &mut Context) {
     let (definition, after) = (schedule.definition.clone(), cx.now.max(first.tick));
     let next = match definition.timing.rule {
         // It has no later tick to continue with, so it runs late instead of never.
-        Rule::Once(_) | Rule::Manual | Rule::Startup => return,
-        Rule::Cron(_) => definition.timing.after(after),
+        Rule::Once(_) | Rule::Manual | Rule::Startup | Rule::After(_) => return,
+        Rule::Civil(_) => definition.timing.after(after),
         Rule::Every(interval) => Some(plan::in_step(first.tick, interval, after)),
         Rule::AfterFinish(interval) => Some(cx.now + interval),
     };
@@ -119,8 +119,13 @@ pub fn backfill(
         return Err(refuse(format!("end, {end}, is before start, {start}")));
     }
     let first = match definition.timing.rule {
-        Rule::Cron(_) => definition.timing.after(start - Span::MICROSECOND),
-        Rule::Manual | Rule::Startup => None,
+        Rule::Civil(_) => definition.timing.after(start - Span::MICROSECOND),
+        Rule::Manual | Rule::Startup => return Err(refuse("it has no ticks; use trigger".into())),
+        Rule::After(_) => {
+            return Err(refuse(
+                "its ticks are those of the schedules that it follows; backfill them".into(),
+            ));
+        }
         Rule::Once(at) => Some(at).filter(|at| *at >= start),
         Rule::Every(interval) => {
             let known = schedule.state.plan.map_or(start, |plan| plan.tick);

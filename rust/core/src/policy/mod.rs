@@ -3,6 +3,7 @@
 pub mod abort;
 pub mod alerts;
 pub mod capacity;
+pub mod chain;
 pub mod claim;
 pub mod deadline;
 pub mod define;
@@ -17,10 +18,11 @@ pub mod overlap;
 pub mod plan;
 pub mod prune;
 pub mod retention;
-mod retime;
+pub mod retime;
 pub mod settle;
 pub mod storage;
 pub mod trouble;
+pub mod upstream;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -35,6 +37,7 @@ use crate::text::quoted;
 use crate::time::Time;
 
 const CANCELLED_ON_REQUEST: &str = "cancelled on request";
+const CUT_OFF: &str = "its process stopped, and recoveries=0 rules out running it again";
 
 /// New runs are numbered from here until they are saved, so they sort after every stored run.
 pub const FIRST_PROVISIONAL_ID: RunId = 1 << 62;
@@ -69,6 +72,8 @@ pub struct Context {
     /// For messages.
     pub notices: Vec<Event>,
     pub pings: Vec<Ping>,
+    /// For the schedules that follow others. `None` where the store is known to have none.
+    pub endings: Option<Vec<chain::Ending>>,
     pub logs: Vec<Log>,
     pub counters: Counters,
 }
@@ -94,6 +99,7 @@ impl Context {
             events,
             notices,
             pings,
+            endings: Some(Vec::new()),
             logs,
             counters,
         }
@@ -108,7 +114,11 @@ impl Context {
     fn add_run<'s>(&mut self, schedule: &'s mut Schedule, cause: Cause, tick: Time) -> &'s mut Run {
         let id = FIRST_PROVISIONAL_ID + self.new_runs as i64;
         self.new_runs += 1;
-        let key_seed = if cause.is_tick() { schedule.state.key_seed } else { self.rng.u64(..) };
+        let key_seed = if matches!(cause, Cause::Timer | Cause::Catchup) {
+            schedule.state.key_seed
+        } else {
+            self.rng.u64(..)
+        };
         // A skipped row stands for consecutive ticks, and this run comes between.
         schedule.state.skips = None;
         if schedule.runs.is_empty() {
@@ -135,6 +145,9 @@ impl Context {
         }
         self.counters.count(state, run.count, at);
         if !run.is_orphan {
+            if let (Some(endings), Owner::Schedule(_)) = (&mut self.endings, schedule.id) {
+                endings.push(chain::Ending::of(schedule, &schedule.runs[position]));
+            }
             deadline::note_end(schedule, position, self);
             alerts::note_end(schedule, position, self);
         }

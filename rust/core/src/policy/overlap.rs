@@ -100,6 +100,9 @@ fn skip(schedule: &mut Schedule, tick: Time, why: &str, cx: &mut Context) {
     schedule.runs.push(row);
     cx.finish(schedule, position, RunState::Skipped, cx.now, Some(why.into()));
     schedule.runs[position].count = skips.count;
+    if let Some(ending) = cx.endings.as_mut().and_then(|endings| endings.last_mut()) {
+        ending.tick = tick;
+    }
 }
 
 #[cfg(test)]

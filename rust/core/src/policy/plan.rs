@@ -1,6 +1,8 @@
 //! Choosing and correcting a schedule's next tick.
 
 use super::{Context, Level};
+use crate::definition::Options;
+use crate::run::Cause;
 use crate::schedule::{Basis, Lane, Plan, Schedule, State};
 use crate::time::{Span, Time};
 use crate::timing::zone::Zone;
@@ -14,13 +16,13 @@ const ONCES_REMEMBERED: usize = 64;
 /// Draws the jitter of `tick`, leaving out the part of its window that is before `not_before`.
 pub(super) fn draw(schedule: &Schedule, tick: Time, not_before: Time, cx: &mut Context) -> Plan {
     let (timing, options) = (&schedule.definition.timing, &schedule.definition.options);
-    let due =
-        jitter::draw(timing, tick, options.jitter, options.jitter_mode, not_before, &mut cx.rng);
+    let bounds = (not_before, options.end.unwrap_or(Time::MAX));
+    let due = jitter::draw(timing, tick, options.jitter, options.jitter_mode, bounds, &mut cx.rng);
     Plan { tick, jitter: due - tick, basis: basis(timing, tick) }
 }
 
 fn basis(timing: &Timing, tick: Time) -> Option<Basis> {
-    (matches!(timing.rule, Rule::Cron(_)) && timing.zone != Zone::UTC).then(|| Basis {
+    (matches!(timing.rule, Rule::Civil(_)) && timing.zone != Zone::UTC).then(|| Basis {
         rules: Zone::rules_version(),
         offset: timing.zone.offset(tick.seconds()) as i32,
     })
@@ -35,9 +37,9 @@ pub(super) fn start_over(schedule: &mut Schedule, after: Time, cx: &mut Context)
     let (timing, start) = (&schedule.definition.timing, schedule.definition.options.start);
     let used = schedule.state.used.map(|used| used.tick);
     let tick = match (&timing.rule, start) {
-        (Rule::Manual | Rule::Startup, _) => None,
+        (Rule::Manual | Rule::Startup | Rule::After(_), _) => None,
         (Rule::Once(at), _) => Some(*at).filter(|at| !has_fired_once(&schedule.state, *at)),
-        (Rule::Cron(_), _) => {
+        (Rule::Civil(_), _) => {
             timing.after(start.map_or(after, |start| after.max(start - Span::MICROSECOND)))
         }
         (Rule::AfterFinish(_), _) if schedule.in_lanes(Lane::TICKS) > 0 => None,
@@ -117,10 +119,11 @@ pub(super) fn follow_newer_rules(schedule: &mut Schedule) {
 
 /// After the clock is set back, a pending run must not wait for its time to come round again.
 pub fn review_waits(schedule: &mut Schedule, now: Time) {
-    let longest_backoff = schedule.definition.options.max_backoff;
+    let Options { max_backoff: longest_backoff, jitter, .. } = schedule.definition.options;
     for run in schedule.runs.iter_mut().filter(|run| run.is_pending()) {
         let latest = match Lane::of(run) {
             _ if run.retrying => now + longest_backoff,
+            _ if run.cause == Cause::After => now + jitter,
             Lane::Backfill | Lane::Ahead => now.max(run.scheduled_at),
             Lane::Timer | Lane::Catchup | Lane::Manual => now,
         };
@@ -163,7 +166,7 @@ pub fn review(schedule: &mut Schedule, cx: &mut Context) {
             set(schedule, Some(tick.max(not_before)), cx);
         }
         // It was stored or resumed while the clock was far ahead.
-        Rule::Cron(_) if plan.tick > now + Span::DAY => {
+        Rule::Civil(_) if plan.tick > now + Span::DAY => {
             let after = used.map_or(now, |used| used.tick.max(now)).max(not_before);
             if definition.timing.after(after).is_some_and(|tick| tick + Span::DAY < plan.tick) {
                 start_over(schedule, after, cx);

@@ -24,6 +24,7 @@ pub fn is_abandoned(
 pub fn is_spent(schedule: &Schedule, cutoff: Time) -> bool {
     let (state, definition) = (&schedule.state, &schedule.definition);
     let has_ended = matches!(definition.timing.rule, Rule::Once(_))
+        || (matches!(definition.timing.rule, Rule::Civil(_)) && state.plan.is_none())
         || definition.options.end.is_some_and(|end| end <= cutoff);
     let last_activity = state.last_finished.max(state.used.map(|used| used.at));
     !state.paused

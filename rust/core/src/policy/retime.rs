@@ -16,7 +16,7 @@ const PLANS_REMEMBERED: usize = 4;
 
 /// The same timing keeps its next tick. Other timing settles what is overdue, and starts from now.
 /// A change back to a timing takes up its dropped plan again, if nothing has fired in between.
-pub(super) fn change_definition(
+pub fn change_definition(
     schedule: &mut Schedule,
     new: &Arc<Definition>,
     occasion: Occasion,
@@ -125,7 +125,9 @@ fn follow_new_options(
         let before = start - Span::MICROSECOND;
         manage::skip_due(schedule, before, "they were before the schedule's new start", cx);
         plan::start_over(schedule, before, cx);
-    } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode) {
+    } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode)
+        || is.end.is_some_and(|end| (planned.tick..planned.due()).contains(&end))
+    {
         plan::set(schedule, Some(planned.tick), cx);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{CANCELLED_ON_REQUEST, Context, Level, alerts, overlap, plan};
+use super::{CANCELLED_ON_REQUEST, CUT_OFF, Context, Level, alerts, overlap, plan};
 use crate::counters::Measure;
 use crate::definition::{Definition, FOREVER, Overlap};
 use crate::run::{AttemptRecord, AttemptState, Cause, ClaimId, Run, RunState};
@@ -131,8 +131,7 @@ fn judge(schedule: &mut Schedule, position: usize, report: &Report, cx: &mut Con
             (is_last.then_some(RunState::Failed), Some(error.clone()))
         }
         Outcome::Released if options.recoveries == 0 => {
-            let why = "its process stopped, and recoveries=0 rules out running it again";
-            (Some(RunState::Cancelled), Some(why.into()))
+            (Some(RunState::Cancelled), Some(CUT_OFF.into()))
         }
         Outcome::NotStarted | Outcome::Released => (None, run.error.clone()),
         Outcome::Lost(what) => {

@@ -2,12 +2,15 @@
 
 use strum::{IntoStaticStr, VariantArray};
 
+use super::upstream::Fault;
 use super::{claim, deadline};
 use crate::run::{Claim, Run, RunId};
 use crate::schedule::{Failing, Lane, Missed, Schedule, Stage};
 use crate::text::{counted, for_shell, last_line, quoted};
 use crate::time::{Span, Time};
 use crate::timing::Rule;
+use crate::timing::civil::date;
+use crate::timing::zone::DAY;
 
 /// This many failed attempts in a row are trouble, even if their run goes on.
 pub const STREAK: u32 = 3;
@@ -29,6 +32,8 @@ pub enum Kind {
     Late,
     Overdue,
     NoLimit,
+    Upstream,
+    Calendar,
     Unreadable,
     Crontab,
 }
@@ -62,6 +67,9 @@ pub enum Finding {
     Late(Time),
     OverdueTick(Span),
     OverdueRun(Span),
+    Upstream(Fault),
+    /// With the last day that its holidays are known for.
+    CalendarEnds(i64),
 }
 
 /// Worst first. If a run has been told to stop, the running runs must be in view, and if one has
@@ -82,15 +90,25 @@ pub fn of(schedule: &Schedule, view: View) -> Vec<Finding> {
         recorded.and_then(|it| it.missed).map(Finding::Missed),
         late.filter(|_| schedule.definition.options.deadline.is_some()).map(Finding::Late),
         overdue(schedule, view),
+        calendar_end(schedule).map(Finding::CalendarEnds),
     ];
     findings.into_iter().flatten().collect()
+}
+
+/// The last day that its holidays are known for, if its next tick is near that day or past it.
+pub fn calendar_end(schedule: &Schedule) -> Option<i64> {
+    const NOTICE_DAYS: i64 = 90;
+    let last = schedule.definition.timing.rule.calendar()?.holidays.as_ref()?.known_until;
+    (schedule.next()?.tick.seconds() / DAY > last - NOTICE_DAYS).then_some(last)
 }
 
 /// Whether it will never run again, and has been left alone for a day.
 pub(super) fn has_lapsed(schedule: &Schedule, now: Time) -> bool {
     let last = schedule.state.last_finished.max(schedule.state.used.map(|used| used.at));
     let end = schedule.definition.options.end.unwrap_or(Time::MAX);
-    schedule.state.plan.is_none_or(|plan| plan.tick > end)
+    let is_prompted =
+        matches!(schedule.definition.timing.rule, Rule::After(_) | Rule::Manual | Rule::Startup);
+    schedule.state.plan.map_or(!is_prompted || end < now, |plan| plan.tick > end)
         && schedule.in_lanes(Lane::VARIANTS) == 0
         && last.is_some_and(|last| now - last >= LAPSES_AFTER)
 }
@@ -157,6 +175,8 @@ impl Finding {
             Finding::Blocked(_) | Finding::Starved(_) => Kind::Blocked,
             Finding::Missed(_) => Kind::Missed,
             Finding::Late(_) => Kind::Late,
+            Finding::Upstream(_) => Kind::Upstream,
+            Finding::CalendarEnds(_) => Kind::Calendar,
             Finding::OverdueTick(_) | Finding::OverdueRun(_) => Kind::Overdue,
         }
     }
@@ -177,6 +197,12 @@ impl Finding {
         };
         match self {
             Finding::Stuck(run, why) => stuck_run(run, why),
+            Finding::Upstream(fault) => fault.detail(schedule),
+            Finding::CalendarEnds(last) => format!(
+                "has a calendar whose holidays are known only until {}; upgrade `holidays` and \
+                 restart, or list the dates in `closed`",
+                date(last)
+            ),
             Finding::Failing(Failing { is_final, .. }) => {
                 let error = last_line(schedule.state.last_error.as_deref().unwrap_or_default());
                 let how_often = match schedule.state.failures {

@@ -48,10 +48,12 @@ impl Batch<'_> {
         // This also covers the rows that the batch cannot hold: finished and unreadable ones.
         let checked = late.iter().flat_map(|(_, id)| [(*id).into(), Param::Int(None)]);
         self.txn.write(&SET_CHECK, &Vec::from_iter(checked))?;
+        self.save_runs()?;
+        let found = self.empty_inbox()? || found;
         self.save().map(|_| found)
     }
 
-    fn is_dropped(&self, position: usize, routes: &Routes) -> bool {
+    pub(super) fn is_dropped(&self, position: usize, routes: &Routes) -> bool {
         let route = self.entries[position].route;
         routes.is_superseded(route) && routes.servers(route).next().is_none()
     }

@@ -1,7 +1,9 @@
 //! Copies every row from one store to another, without reading what the rows mean.
 
 use super::runs::{self, first_ordered_run};
-use super::{attempts, failures, history, retired, routes, save, totals, workers};
+use super::{
+    attempts, calendars, chains, failures, history, retired, routes, save, totals, workers,
+};
 use crate::error::Result;
 use crate::store::{Param, Query, Row, Sequence, Txn, Write};
 use crate::time::Span;
@@ -9,9 +11,9 @@ use crate::time::Span;
 const ROWS_AT_ONCE: usize = 1_000;
 const BINARY: [&str; 3] = ["cron_schedule.state", "record", "runs"];
 #[rustfmt::skip]
-const TEXT: [&str; 12] = [
+const TEXT: [&str; 17] = [
     "name", "definition", "grp", "args", "handler", "unique_key", "error", "result", "output", "info",
-    "unreadable", "former_name",
+    "unreadable", "former_name", "upstream", "ending", "heard", "holidays", "dates",
 ];
 
 enum Cell {
@@ -56,6 +58,10 @@ pub fn everything(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
         &retired::PUT,
         &failures::PUT,
         &totals::ADD,
+        &calendars::PUT,
+        &chains::LINK,
+        &chains::POST,
+        &chains::JOIN,
     ]) {
         table(from, to, write)?;
     }

@@ -141,10 +141,14 @@ impl Batch<'_> {
     pub fn displaced(&mut self, position: usize) -> Option<Declaration> {
         let schedule = &self.entries[position].schedule;
         let added = schedule.state.past.as_ref()?.added.as_ref()?;
+        let (name, added) = (schedule.name.clone(), added.clone());
+        if self.definitions.parse(&added.definition).is_err() {
+            self.load_wanted_calendars().ok()?;
+        }
         let definition = self.definitions.parse(&added.definition).ok()?;
         Some(Declaration {
-            name: schedule.name.clone(),
-            args: added.args.clone(),
+            name,
+            args: added.args,
             retention: definition.options.history,
             renamed_from: None,
             ping: None,

@@ -65,6 +65,7 @@ impl Batch<'_> {
         let sql = "DELETE FROM cron_history WHERE (page & $1) / 4 = $2";
         self.txn.number(sql, &[((1_i64 << history::OWNER_BITS) - 1).into(), id.into()])?;
         self.txn.announce();
+        super::chains::forget(self.txn, &[id.into()])?;
         self.txn.write(&save::DELETE, &[id.into()])
     }
 

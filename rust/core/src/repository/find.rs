@@ -10,7 +10,8 @@ use crate::timing::tzdb::Version;
 
 /// Bits of the `flags` column. The `schedules` view uses `PAUSED` and `REMOVED` too.
 pub const PAUSED: i64 = 1;
-/// It has a run that is running, one that has waited past a later tick, or trouble on record.
+/// It has a run that is running, one that has waited past a later tick, trouble on record, a
+/// calendar near its end, or other schedules that it follows.
 pub const WATCHED: i64 = 2;
 pub const REMOVED: i64 = 16;
 
@@ -71,6 +72,8 @@ pub enum Find<'a> {
     },
     Suspects(Suspects<'a>),
     OnRoute(Route),
+    /// By a `LIKE` pattern for the definition.
+    Defined(&'a str),
     /// Not paused, and with no next tick.
     Idle,
     /// Written at a time that is yet to come, or planned under older zone rules.
@@ -148,6 +151,7 @@ impl Find<'_> {
                 clause = ["true", &suspects.sql(1)].join(" ");
                 (&clause, "", &[suspects.now.into(), suspects.overdue_by.into()])
             }
+            Find::Defined(pattern) => ("definition LIKE $1", "", &[pattern.into()]),
             Find::OnRoute(route) => ("route = $1", "", &[route.into()]),
             Find::Idle => ("due IS NULL AND flags & $1 = 0", "", &[(PAUSED | REMOVED).into()]),
             Find::Outdated { now, rules } => {

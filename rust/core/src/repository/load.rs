@@ -30,6 +30,19 @@ impl Batch<'_> {
     }
 
     fn load_rows(&mut self, find: Find<'_>, lock: Lock) -> Result<Vec<usize>> {
+        let mut may_wait = true;
+        loop {
+            self.definitions.wanted.clear();
+            let found = self.read_rows(find, lock, may_wait)?;
+            if self.definitions.wanted.is_empty() || !may_wait {
+                return Ok(found);
+            }
+            may_wait = self.load_wanted_calendars()?;
+        }
+    }
+
+    /// With `may_wait`, it passes over rows once one has needed a calendar that is not loaded.
+    fn read_rows(&mut self, find: Find<'_>, lock: Lock, may_wait: bool) -> Result<Vec<usize>> {
         let Batch { txn, entries, definitions, positions, loaded_states, unreadable, .. } = self;
         let (mut found, known_bad) = (Vec::new(), unreadable.schedules());
         find.select(&mut **txn, COLUMNS, &known_bad, lock, &mut |row| {
@@ -44,6 +57,7 @@ impl Batch<'_> {
                     positions.insert(entry.schedule.id, entries.len());
                     entries.push(entry);
                 }
+                Err(_) if !definitions.wanted.is_empty() && may_wait => {}
                 Err(cause) => {
                     let name = row.text(1).unwrap_or_default();
                     unreadable.note(RowId::Schedule(id), Some(name), cause.to_string());

@@ -3,6 +3,8 @@
 //! Every query is here, written once for both stores.
 
 pub mod attempts;
+pub mod calendars;
+mod chains;
 mod checks;
 pub mod codec;
 pub mod copy;

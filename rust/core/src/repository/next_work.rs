@@ -18,7 +18,7 @@ pub struct NextWork {
     pub queues: Vec<Queue>,
     /// The same for the events and messages that this worker listens for.
     pub deliveries: Vec<Queue>,
-    /// When a run next expires or becomes late, or a reminder is due.
+    /// When a run next expires or becomes late, a reminder is due, or a chain needs attention.
     pub check_at: Option<Time>,
     /// Whether this worker must declare schedules again, because a later declarer has left.
     pub must_declare: bool,
@@ -93,6 +93,9 @@ fn query(unreadable: &UnreadableRows) -> String {
                 (SELECT check_at FROM cron_schedule WHERE check_at IS NOT NULL {readable} ORDER BY check_at LIMIT 1),
                 NULL, NULL, {CHECK}, NULL
          UNION ALL
+         SELECT NULL, (SELECT min(posted_at) FROM cron_ending), (SELECT min(expires_at) FROM cron_join),
+                NULL, NULL, {CHECK}, NULL
+         UNION ALL
          SELECT NULL, NULL, NULL, NULL, NULL, {INHERITANCE}, NULL
          FROM cron_route WHERE worker = $1 AND flags & {MUST_DECLARE} <> 0"
     )
@@ -118,7 +121,10 @@ impl NextWork {
                     new.workers.push(workers::read(row, &self.workers)?);
                     new.store_time = Time(row.int(6)?);
                 }
-                CHECK => new.check_at = row.time(1)?.into_iter().chain(row.time(2)?).min(),
+                CHECK => {
+                    new.check_at =
+                        [new.check_at, row.time(1)?, row.time(2)?].into_iter().flatten().min()
+                }
                 INHERITANCE => new.must_declare = true,
                 ROUTE => {
                     let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::define::ONCE_ADDED;
 use super::find::{PAUSED, REMOVED, WATCHED};
 use super::routes::Route;
-use super::{Batch, Entry, Keys, Loaded, codec, totals};
+use super::{Batch, Entry, Keys, Loaded, chains, codec, totals};
+use crate::definition::Definition;
 use crate::error::Result;
-use crate::policy::{claim, deadline, retention};
+use crate::policy::{claim, deadline, retention, trouble};
 use crate::schedule::{Counts, Owner, Schedule, ScheduleId, Stage, Trouble};
 use crate::store::{Param, Verb, Write};
 use crate::time::Time;
@@ -52,6 +53,7 @@ impl Batch<'_> {
     /// have changed.
     pub fn save(&mut self) -> Result<bool> {
         self.save_runs()?;
+        self.pass_on_endings()?;
         // This comes after the runs, so that a message which has just been claimed gains nothing.
         if self.add_deliveries()? {
             self.save_runs()?;
@@ -82,12 +84,13 @@ impl Batch<'_> {
     fn write_schedules(&mut self) -> Result<()> {
         let mut states = Vec::with_capacity(128 * self.entries.len());
         let (mut changes, mut gone) = (Vec::with_capacity(self.entries.len()), Vec::new());
-        let mut news_for_others = false;
+        let (mut news_for_others, mut relinked, mut unlinked) = (false, Vec::new(), Vec::new());
         for entry in &mut self.entries {
             let Owner::Schedule(id) = entry.schedule.id else { continue };
             let counts = stored_counts(entry);
             if entry.schedule.state.removed && counts.running() == 0 {
                 gone.push(id.into());
+                unlinked.extend(follows(&entry.schedule.definition).then_some(Param::from(id)));
                 continue;
             }
             let start = states.len();
@@ -106,6 +109,14 @@ impl Batch<'_> {
                 }
                 Some(_) => continue,
             };
+            if let Change::New | Change::Definition = change {
+                let followed = old.as_ref().is_some_and(|old| follows(&old.definition));
+                if follows(&entry.schedule.definition) {
+                    relinked.push((id, &entry.schedule));
+                } else if followed {
+                    unlinked.push(id.into());
+                }
+            }
             news_for_others |= old.is_none_or(|old| brings_work_forward(old.keys, keys));
             self.moved_keys |= change != Change::State;
             changes.push((id, &entry.schedule, change, keys, start..states.len()));
@@ -124,12 +135,18 @@ impl Batch<'_> {
         for (write, values) in WRITES.iter().zip(&values) {
             self.txn.write(write, values)?;
         }
+        chains::relink(self.txn, &relinked)?;
+        chains::forget(self.txn, &unlinked)?;
         self.moved_keys |= !gone.is_empty();
         if news_for_others {
             self.txn.announce();
         }
         self.txn.write(&DELETE, &gone)
     }
+}
+
+fn follows(definition: &Definition) -> bool {
+    !definition.timing.rule.upstream().is_empty()
 }
 
 fn stored_counts(entry: &Entry) -> Counts {
@@ -183,6 +200,8 @@ fn row_of<'a>(
     let is_waiting_long = keys.ready.is_some() && state.used.map(|used| used.tick) > keys.ready;
     let is_watched = is_waiting_long
         || state.last_claimed.is_some()
+        || follows(&schedule.definition)
+        || trouble::calendar_end(schedule).is_some()
         || state.trouble.as_deref().is_some_and(has_trouble);
     let flags = i64::from(state.paused) * PAUSED + i64::from(is_watched) * WATCHED;
     [

@@ -130,3 +130,14 @@ pub fn complaints(txn: &mut dyn Txn) -> Result<Vec<(WorkerId, String)>> {
         Ok((row.int(0)?, row.text(1).unwrap_or_default().into()))
     })
 }
+
+/// Keeps a worker's row from being evicted, and returns `None` if it has been. Otherwise it says
+/// whether any schedule follows another, which every step needs to know too.
+pub fn begin_step(txn: &mut dyn Txn, id: WorkerId) -> Result<Option<bool>> {
+    let (sql, params) = (
+        "SELECT (SELECT follower FROM cron_link LIMIT 1) FROM cron_worker WHERE id = $1",
+        [id.into()],
+    );
+    let query = Query::new(sql, &params).locking(Lock::Keep);
+    Ok(txn.collect(query, |row| Ok(row.maybe_int(0)?.is_some()))?.pop())
+}

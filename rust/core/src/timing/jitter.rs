@@ -17,13 +17,13 @@ pub enum JitterMode {
     Around,
 }
 
-/// When `tick` is due. `not_before` cuts off the early part of the window, if that is past.
+/// When `tick` is due. The window is cut to `bounds`, but always has the tick itself.
 pub fn draw(
     timing: &Timing,
     tick: Time,
     jitter: Span,
     mode: JitterMode,
-    not_before: Time,
+    (not_before, not_after): (Time, Time),
     rng: &mut Rng,
 ) -> Time {
     if jitter == Span::ZERO {
@@ -39,18 +39,18 @@ pub fn draw(
             (start.max(not_before).min(tick), end - Span::MICROSECOND)
         }
     };
-    Time(rng.i64(first.0..=last.max(first).0))
+    Time(rng.i64(first.0..=last.min(not_after.max(tick)).max(first).0))
 }
 
 /// Daily and slower schedules measure the window on the wall clock, so it keeps to its day.
 fn around(timing: &Timing, tick: Time, jitter: Span) -> (Time, Time) {
     let zone = timing.zone;
-    if let Rule::Cron(cron) = &timing.rule
+    if let Rule::Civil(civil) = &timing.rule
         && zone.offset((tick - jitter).seconds() - 1) != zone.offset((tick + jitter).seconds())
-        && cron.shortest_gap() >= Span::DAY
+        && civil.shortest_gap() >= Span::DAY
     {
-        let nominal = Time::from_seconds(cron.nominal(tick, zone));
-        let instant = |civil: Time| Time::from_seconds(zone.resolve(civil.seconds()).earliest());
+        let nominal = Time::from_seconds(civil.nominal(tick, zone));
+        let instant = |wall: Time| Time::from_seconds(zone.resolve(wall.seconds()).earliest());
         return (instant(nominal - jitter), instant(nominal + jitter));
     }
     (tick - jitter, tick + jitter)

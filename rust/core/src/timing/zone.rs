@@ -7,6 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use chrono::{Offset, TimeZone};
+use once_cell::race::OnceBox;
 
 use super::tzdb::{Database, Version};
 use crate::error::Checked;
@@ -16,7 +17,8 @@ use crate::time::Time;
 pub const DAY: i64 = 86_400;
 
 pub(super) enum Rules {
-    Utc,
+    /// Seconds east of UTC.
+    Fixed(i32),
     File(PathBuf, jiff::tz::TimeZone),
     BuiltIn(chrono_tz::Tz),
 }
@@ -30,7 +32,7 @@ impl Rules {
     pub fn offset(&self, at: i64) -> i64 {
         let at = || at.clamp(Time::MIN.seconds(), Time::MAX.seconds());
         let offset = match self {
-            Rules::Utc => 0,
+            Rules::Fixed(offset) => *offset,
             Rules::File(_, zone) => {
                 jiff::Timestamp::from_second(at()).map_or(0, |at| zone.to_offset(at).seconds())
             }
@@ -67,7 +69,7 @@ impl Resolved {
 }
 
 impl Zone {
-    pub const UTC: Zone = Zone { name: "UTC", rules: &Rules::Utc };
+    pub const UTC: Zone = Zone { name: "UTC", rules: &Rules::Fixed(0) };
 
     pub(super) fn new(name: &'static str, rules: &'static Rules) -> Zone {
         Zone { name, rules }
@@ -79,7 +81,7 @@ impl Zone {
             return Ok(Zone::UTC);
         }
         let database = Database::get();
-        database.zone(&name.replace(' ', "_")).ok_or_else(|| {
+        database.zone(&name.replace(' ', "_")).or_else(|| Zone::at_offset(name)).ok_or_else(|| {
             let names = database.entries.values().map(|entry| entry.name.as_str());
             // Etc/GMT+2 is two hours behind UTC, so it is never the fix for a typed offset.
             match nearest(name, names).filter(|_| !name.contains(|c: char| c.is_ascii_digit())) {
@@ -89,6 +91,34 @@ impl Zone {
                     .into(),
             }
         })
+    }
+
+    /// Reads "UTC+2", "GMT-0330" or "+05:30", with the sign as it is written.
+    fn at_offset(text: &str) -> Option<Zone> {
+        const MOST_MINUTES: i32 = 18 * 60;
+        static ALL: [OnceBox<(String, Rules)>; 2 * MOST_MINUTES as usize + 1] =
+            [const { OnceBox::new() }; _];
+        let text = text.to_uppercase().replace(' ', "").replace('−', "-");
+        let (sign, digits) =
+            text.trim_start_matches("UTC").trim_start_matches("GMT").split_at_checked(1)?;
+        let compact = || {
+            digits.split_at_checked(if digits.len() > 2 { digits.len() - 2 } else { digits.len() })
+        };
+        let (hours, minutes) = digits.split_once(':').or_else(compact)?;
+        let (hours, minutes): (u8, u8) =
+            (hours.parse().ok()?, if minutes.is_empty() { 0 } else { minutes.parse().ok()? });
+        let size = Some(i32::from(hours) * 60 + i32::from(minutes)).filter(|_| minutes < 60)?;
+        let offset = match sign {
+            "+" | "-" if size == 0 => return Some(Zone::UTC),
+            "+" => size,
+            "-" => -size,
+            _ => return None,
+        };
+        let (name, rules) =
+            ALL.get(usize::try_from(offset + MOST_MINUTES).ok()?)?.get_or_init(|| {
+                Box::new((format!("UTC{sign}{hours:02}:{minutes:02}"), Rules::Fixed(offset * 60)))
+            });
+        Some(Zone { name, rules })
     }
 
     pub fn name(self) -> &'static str {

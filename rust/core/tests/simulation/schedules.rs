@@ -64,11 +64,11 @@ impl Beat {
     pub fn of(rule: &Rule) -> Beat {
         let seconds = |span: Span| span.0 / Span::SECOND.0;
         match rule {
-            Rule::Cron(cron) => Beat::Cron {
+            Rule::Civil(cron) => Beat::Cron {
                 seconds: seconds(cron.shortest_gap()),
                 is_fixed: cron.canonical().contains("0-59"),
             },
-            Rule::Manual | Rule::Startup => unreachable!("no recipe has it"),
+            Rule::Manual | Rule::Startup | Rule::After(_) => unreachable!("no recipe has it"),
             Rule::Every(interval) => Beat::Every(seconds(*interval)),
             Rule::AfterFinish(interval) => Beat::AfterFinish(seconds(*interval)),
             Rule::Once(at) => Beat::Once(*at),

@@ -4,6 +4,7 @@
 //! their own, so the domain types can change freely. A field's tag and type are the format: add
 //! fields under new tags, and never reuse one. `tests/golden.rs` pins the bytes.
 
+mod chain;
 mod event;
 mod past;
 mod run;
@@ -12,6 +13,7 @@ mod trouble;
 
 use prost::Message;
 
+pub use self::chain::{decode_ending, decode_heard, encode_ending, encode_heard};
 pub use self::event::{decode_digest, decode_event, encode_digest, encode_event};
 pub use self::run::{decode_attempt, decode_run, encode_attempt, encode_run};
 pub use self::state::{Page, decode_page, decode_state, encode_page, encode_state};

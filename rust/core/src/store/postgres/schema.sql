@@ -122,6 +122,42 @@ CREATE TABLE cron_route (
     PRIMARY KEY (worker, route)
 );
 
+-- A calendar that a newer one has replaced has neither lineage nor holidays.
+CREATE TABLE cron_calendar (
+    id       bigint PRIMARY KEY,
+    lineage  bigint,
+    holidays text,
+    dates    text NOT NULL
+);
+CREATE INDEX cron_calendar_lineage ON cron_calendar (lineage);
+CREATE INDEX cron_calendar_holidays ON cron_calendar (holidays) WHERE holidays IS NOT NULL;
+
+CREATE TABLE cron_link (
+    follower bigint NOT NULL,
+    upstream text COLLATE "C" NOT NULL,
+    PRIMARY KEY (follower, upstream)
+);
+CREATE INDEX cron_link_upstream ON cron_link (upstream);
+
+-- The ends of runs that a follower has not been told of yet.
+CREATE TABLE cron_ending (
+    follower  bigint NOT NULL,
+    nonce     bigint NOT NULL,
+    posted_at bigint NOT NULL,
+    ending    text NOT NULL,
+    PRIMARY KEY (follower, nonce)
+);
+
+-- The ticks for which a follower has heard from only some of the schedules that it follows.
+CREATE TABLE cron_join (
+    follower   bigint NOT NULL,
+    tick       bigint NOT NULL,
+    expires_at bigint NOT NULL,
+    heard      text NOT NULL,
+    PRIMARY KEY (follower, tick)
+);
+CREATE INDEX cron_join_expiry ON cron_join (expires_at);
+
 CREATE TABLE cron_counter (
     shard bigint,
     key   bigint,
@@ -147,7 +183,7 @@ DO $$ BEGIN
     CREATE VIEW runs AS
     SELECT r.id, coalesce(s.name, r.handler) COLLATE "default" AS schedule,
            (ARRAY['succeeded', 'failed', 'cancelled', 'skipped', 'missed', 'pending', 'running'])[r.state + 1] AS state,
-           (ARRAY['timer', 'catchup', 'manual', 'backfill', 'enqueued'])[r.cause + 1] AS cause,
+           (ARRAY['timer', 'catchup', 'manual', 'backfill', 'enqueued', NULL, 'after', 'after'])[r.cause + 1] AS cause,
            cron_time(r.scheduled_at) AS scheduled_at, cron_time(r.started_at) AS started_at,
            cron_time(r.finished_at) AS finished_at, r.attempt, coalesce(r.ticks, 1) AS count, r.error
     FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule WHERE r.cause <> 5;
@@ -156,7 +192,7 @@ END $$;
 
 DO $$ BEGIN
     CREATE VIEW schedules AS
-    SELECT name, CASE WHEN spec ~ '^[0-9*]' THEN spec || ' ' || timezone ELSE spec END AS spec, timezone,
+    SELECT name, CASE WHEN spec ~ '^[0-9*rb]' THEN spec || ' ' || timezone ELSE spec END AS spec, timezone,
            flags & 1 <> 0 AS paused, cron_time(due) AS next_fire
     FROM cron_schedule, json_to_record(definition::json) AS given (spec text, timezone text)
     WHERE flags & 16 = 0;

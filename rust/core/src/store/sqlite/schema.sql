@@ -115,6 +115,42 @@ CREATE TABLE cron_route (
     PRIMARY KEY (worker, route)
 ) WITHOUT ROWID;
 
+-- A calendar that a newer one has replaced has neither lineage nor holidays.
+CREATE TABLE cron_calendar (
+    id       INTEGER PRIMARY KEY,
+    lineage  INTEGER,
+    holidays TEXT,
+    dates    TEXT NOT NULL
+);
+CREATE INDEX cron_calendar_lineage ON cron_calendar (lineage);
+CREATE INDEX cron_calendar_holidays ON cron_calendar (holidays) WHERE holidays IS NOT NULL;
+
+CREATE TABLE cron_link (
+    follower INTEGER NOT NULL,
+    upstream TEXT NOT NULL,
+    PRIMARY KEY (follower, upstream)
+) WITHOUT ROWID;
+CREATE INDEX cron_link_upstream ON cron_link (upstream);
+
+-- The ends of runs that a follower has not been told of yet.
+CREATE TABLE cron_ending (
+    follower  INTEGER NOT NULL,
+    nonce     INTEGER NOT NULL,
+    posted_at INTEGER NOT NULL,
+    ending    TEXT NOT NULL,
+    PRIMARY KEY (follower, nonce)
+) WITHOUT ROWID;
+
+-- The ticks for which a follower has heard from only some of the schedules that it follows.
+CREATE TABLE cron_join (
+    follower   INTEGER NOT NULL,
+    tick       INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    heard      TEXT NOT NULL,
+    PRIMARY KEY (follower, tick)
+) WITHOUT ROWID;
+CREATE INDEX cron_join_expiry ON cron_join (expires_at);
+
 CREATE TABLE cron_counter (
     shard INTEGER NOT NULL,
     key   INTEGER NOT NULL,
@@ -145,14 +181,14 @@ FROM (
            CASE r.state WHEN 0 THEN 'succeeded' WHEN 1 THEN 'failed' WHEN 2 THEN 'cancelled' WHEN 3 THEN 'skipped'
                         WHEN 4 THEN 'missed' WHEN 5 THEN 'pending' WHEN 6 THEN 'running' END AS state,
            CASE r.cause WHEN 0 THEN 'timer' WHEN 1 THEN 'catchup' WHEN 2 THEN 'manual' WHEN 3 THEN 'backfill'
-                        WHEN 4 THEN 'enqueued' END AS cause,
+                        WHEN 4 THEN 'enqueued' ELSE 'after' END AS cause,
            r.scheduled_at AS a, (r.scheduled_at % 1000000 + 1000000) % 1000000 AS a_us,
            r.started_at AS b, r.finished_at AS c, r.attempt, coalesce(r.ticks, 1) AS count, r.error
     FROM cron_run r LEFT JOIN cron_schedule s ON s.id = r.schedule WHERE r.cause <> 5
 );
 
 CREATE VIEW schedules AS
-SELECT name, CASE WHEN spec GLOB '[0-9*]*' THEN spec || ' ' || timezone ELSE spec END AS spec, timezone, paused,
+SELECT name, CASE WHEN spec GLOB '[0-9*rb]*' THEN spec || ' ' || timezone ELSE spec END AS spec, timezone, paused,
        strftime('%Y-%m-%dT%H:%M:%S', (due - due_us) / 1000000, 'unixepoch') || printf('.%06dZ', due_us) AS next_fire
 FROM (
     SELECT name, flags & 1 AS paused, due, (due % 1000000 + 1000000) % 1000000 AS due_us,

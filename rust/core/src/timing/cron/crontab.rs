@@ -44,7 +44,7 @@ pub fn read(text: &str, dialect: Dialect, seed: u64) -> Checked<(Rule, Vec<Strin
         both_days: false,
     };
     let rule = match without_empty_fields(fields.with_days_joined()).map(|it| Cron::new(&it)) {
-        Some(Ok(cron)) => Rule::Cron(cron.into()),
+        Some(Ok(cron)) => Rule::Civil(std::sync::Arc::new(cron)),
         Some(Err(cause)) if cause != NO_DATE => return Err(cause),
         _ => {
             reader.remarks.push("no time matches, so it runs only when it is triggered".into());

@@ -2,7 +2,7 @@
 
 use super::field::{Field, Special, Unit, members};
 use super::syntax::Fields;
-use crate::text::counted;
+use crate::text::{counted, ordinal};
 
 pub fn in_words(fields: &Fields) -> String {
     let mut text = times(fields);
@@ -106,13 +106,10 @@ fn values(field: &Field) -> Vec<String> {
         .collect()
 }
 
-pub(super) fn word(unit: Unit, value: u32) -> String {
+pub fn word(unit: Unit, value: u32) -> String {
     match (unit.names().get((value - unit.range().0) as usize), unit, value) {
         (Some(name), ..) => name[..1].to_string() + &name[1..].to_lowercase(),
-        (_, Unit::Day, 1 | 21 | 31) => format!("the {value}st"),
-        (_, Unit::Day, 2 | 22) => format!("the {value}nd"),
-        (_, Unit::Day, 3 | 23) => format!("the {value}rd"),
-        (_, Unit::Day, _) => format!("the {value}th"),
+        (_, Unit::Day, _) => format!("the {}", ordinal(value.into())),
         _ => value.to_string(),
     }
 }

@@ -7,7 +7,7 @@ use super::field::members;
 use super::syntax::Fields;
 use super::years::Years;
 use crate::error::Checked;
-use crate::time::Time;
+use crate::timing::civil::LAST_DAY;
 use crate::timing::zone::DAY;
 
 /// Times of day are three bit sets, which can be searched and counted without stepping.
@@ -18,7 +18,7 @@ pub struct Pattern {
     hours: u64,
     /// `None` for every day.
     dates: Option<Arc<Dates>>,
-    pub years: Option<Box<Years>>,
+    years: Option<Box<Years>>,
 }
 
 impl Pattern {
@@ -36,9 +36,8 @@ impl Pattern {
     /// The first match strictly after `civil`.
     pub fn after(&self, civil: i64) -> Option<i64> {
         let (today, time) = ((civil + 1).div_euclid(DAY), (civil + 1).rem_euclid(DAY));
-        let last_day = Time::MAX.seconds() / DAY - 2;
         let later_today = self.time_from(time);
-        let day = self.first_day(today + i64::from(later_today.is_none()), last_day)?;
+        let day = self.first_day(today + i64::from(later_today.is_none()), LAST_DAY)?;
         Some(day * DAY + if day == today { later_today? } else { self.time_from(0)? })
     }
 
