@@ -1,58 +1,120 @@
-"""A FastAPI service that sends each customer a digest at their own hour, in their own zone.
+"""A FastAPI service that welcomes each customer, and sends a digest at their own hour.
 
-uvicorn digests:api
+    DATABASE_URL=postgresql://localhost/shop uvicorn digests:api
+
+A customer and their jobs are saved in one transaction, so neither exists without the other.
 """
 
 import logging
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import time
+from typing import Annotated
 
-from fastapi import FastAPI, HTTPException
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
 from pydantic import BaseModel
+from sqlalchemy import make_url
+from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 import zenzip
 
+URL = os.environ["DATABASE_URL"]
+
 log = logging.getLogger("digests")
-scheduler = zenzip.App(limits={"mail": 4})
-api = FastAPI(lifespan=scheduler.lifespan)
+scheduler = zenzip.App(URL, limits={"mail": 4})
+engine = create_async_engine(make_url(URL).set(drivername="postgresql+psycopg"))
+sessions = async_sessionmaker(engine, expire_on_commit=False)
 
 
-@scheduler.handler("digest")
-async def send_digest(tick: zenzip.Tick) -> None:
-    log.info("digest for customer %s, %s", tick.args["customer"], tick.scheduled_at.date())
+class Base(DeclarativeBase):
+    pass
+
+
+class Customer(Base):
+    __tablename__ = "customer"
+    id: Mapped[int] = mapped_column(primary_key=True)
+    email: Mapped[str]
+
+
+@scheduler.handler("mail")
+async def send_mail(tick: zenzip.Tick) -> None:
+    async with sessions() as session:
+        customer = await session.get(Customer, tick.args["customer"])
+    if customer is None:
+        raise zenzip.Skip("the customer has left")
+    log.info("sending the %s to %s", tick.args["kind"], customer.email)
+
+
+@asynccontextmanager
+async def lifespan(api: FastAPI) -> AsyncIterator[None]:
+    async with engine.begin() as connection:
+        await connection.run_sync(Base.metadata.create_all)
+    async with scheduler:
+        yield
+    await engine.dispose()
+
+
+async def open_session() -> AsyncIterator[AsyncSession]:
+    async with sessions() as session:
+        yield session
+
+
+api = FastAPI(lifespan=lifespan)
+Session = Annotated[AsyncSession, Depends(open_session)]
+
+
+@api.exception_handler(zenzip.InvalidScheduleError)
+@api.exception_handler(zenzip.UnknownScheduleError)
+def refuse(request: Request, error: Exception) -> JSONResponse:
+    return JSONResponse({"detail": str(error)}, 404 if isinstance(error, LookupError) else 422)
 
 
 class Preference(BaseModel):
-    hour: int
-    timezone: str
+    at: time | None = None
+    timezone: str | None = None
 
 
-@api.put("/customers/{customer}/digest")
-def subscribe(customer: int, preference: Preference) -> dict[str, object]:
-    name = f"digest:{customer}"
-    try:
-        scheduler.add(
-            name,
-            {"every": "day", "at": {"hour": preference.hour}},
-            handler="digest",
-            timezone=preference.timezone,
-            args={"customer": customer},
-            group="mail",
-            catchup="run_once",
-            retries=5,
-        )
-    except zenzip.InvalidScheduleError as error:
-        raise HTTPException(422, str(error)) from None
-    return {"next": scheduler.status(name).next_fire}
+class Signup(Preference):
+    email: str
 
 
-@api.delete("/customers/{customer}/digest", status_code=204)
-def unsubscribe(customer: int) -> None:
-    try:
-        scheduler.remove(f"digest:{customer}")
-    except zenzip.UnknownScheduleError:
-        raise HTTPException(404) from None
+@api.post("/customers", status_code=201)
+async def sign_up(signup: Signup, session: Session) -> dict[str, int]:
+    session.add(customer := Customer(email=signup.email))
+    await session.flush()
+    welcome = {"customer": customer.id, "kind": "welcome"}
+    await scheduler.aio.enqueue("mail", args=welcome, group="mail", retries=5, connection=session)
+    await scheduler.aio.add(
+        f"digest:{customer.id}",
+        {"every": "day", "at": signup.at or "08:00", "timezone": signup.timezone},
+        handler="mail",
+        args={"customer": customer.id, "kind": "digest"},
+        group="mail",
+        catchup="run_once",
+        connection=session,
+    )
+    await session.commit()
+    return {"id": customer.id}
 
 
-@api.get("/digests")
-def digests(after: str | None = None) -> dict[str, str]:
-    page = scheduler.status(prefix="digest:", after=after, limit=100)
-    return {status.name: status.description for status in page}
+@api.get("/customers/{customer}/digest")
+async def preference(customer: int) -> dict[str, object]:
+    status = await scheduler.aio.status(f"digest:{customer}")
+    return {"at": status.options["at"], "timezone": status.timezone, "next": status.next_fire}
+
+
+@api.patch("/customers/{customer}/digest", status_code=204)
+async def change(customer: int, preference: Preference) -> None:
+    await scheduler.aio.update(f"digest:{customer}", preference.model_dump(exclude_none=True))
+
+
+@api.delete("/customers/{customer}", status_code=204)
+async def leave(customer: int, session: Session) -> None:
+    if (found := await session.get(Customer, customer)) is None:
+        raise HTTPException(404)
+    await session.delete(found)
+    await scheduler.aio.remove(f"digest:{customer}", connection=session)
+    await session.commit()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import uuid
 
 import psycopg
@@ -94,3 +95,11 @@ def launch(tmp_path):
     launcher = Launcher(tmp_path)
     yield launcher
     launcher.end_all()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
+    path = shutil.which("chromium") or pytest.skip("Chromium is missing (apt install chromium)")
+    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=path) as it:
+        yield it

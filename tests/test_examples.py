@@ -6,8 +6,11 @@ import logging
 import os
 import re
 import sys
+import uuid
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import psycopg
 import pytest
 from fastapi.testclient import TestClient
 
@@ -35,21 +38,26 @@ def test_the_shop(launch):
     assert [len(program.said(word)) for word in ("removing", "fetching", "it")] == [1, 96, 1]
 
 
-def test_the_digest_service(tmp_path, monkeypatch, caplog):
-    monkeypatch.setenv("ZENZIP_STORE", str(tmp_path / "digests.db"))
+def test_the_digest_service(postgres_server, monkeypatch, caplog):
+    name = f"shop_{uuid.uuid4().hex}"
+    with psycopg.connect(postgres_server, autocommit=True) as admin:
+        admin.execute(f"CREATE DATABASE {name}")
+    monkeypatch.setenv("DATABASE_URL", urlsplit(postgres_server)._replace(path=name).geturl())
     monkeypatch.syspath_prepend(EXAMPLES)
     caplog.set_level(logging.INFO, "digests")
-    digests, path = importlib.import_module("digests"), "/customers/7/digest"
+    digests = importlib.import_module("digests")
     with TestClient(digests.api) as web:
-        answer = web.put(path, json={"hour": 8, "timezone": "Asia/Tokyo"})
-        assert answer.json()["next"].endswith("T08:00:00+09:00")
-        assert web.get("/digests").json() == {"digest:7": "At 08:00 every day"}
-        assert digests.scheduler.trigger("digest:7").wait(10).state == "succeeded"
-        assert "digest for customer 7" in caplog.text
-
-        refusal = web.put(path, json={"hour": 8, "timezone": "Tokio"})
+        refusal = web.post("/customers", json={"email": "b@example.org", "timezone": "Tokio"})
         assert refusal.status_code == 422 and "Asia/Tokyo" in refusal.text
-        assert [web.delete(path).status_code for _ in range(2)] == [204, 404]
+        signup = {"email": "a@example.org", "timezone": "Asia/Tokyo"}
+        path = f"/customers/{web.post('/customers', json=signup).json()['id']}"
+        [welcome] = digests.scheduler.history("mail")
+        assert welcome.wait(10).state == "succeeded"
+        assert "sending the welcome to a@example.org" in caplog.text
+
+        assert web.patch(f"{path}/digest", json={"at": "07:30"}).status_code == 204
+        assert web.get(f"{path}/digest").json()["next"].endswith("T07:30:00+09:00")
+        assert [web.delete(path).status_code, web.get(f"{path}/digest").status_code] == [204, 404]
 
 
 def test_the_data_box(launch, tmp_path):

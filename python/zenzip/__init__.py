@@ -26,6 +26,7 @@ from zenzip.errors import (
 if TYPE_CHECKING:
     from zenzip import middleware as middleware
     from zenzip import testing as testing
+    from zenzip._async_client import AsyncClient
     from zenzip._calendar import Calendar
     from zenzip.options import Addition, At, Duration, Job, Jobs, OneOff, Options
     from zenzip.values import (
@@ -45,6 +46,8 @@ else:
         # These load on first use, because `datetime` and `dataclasses` are slow to import.
         if name in ("Addition", "At", "Duration", "Job", "Jobs", "OneOff", "Options"):
             return getattr(import_module("zenzip.options"), name)
+        if name == "AsyncClient":
+            return import_module("zenzip._async_client").AsyncClient
         if name == "Calendar":
             return import_module("zenzip._calendar").Calendar
         if name in __all__:
@@ -61,6 +64,7 @@ __all__ = [
     "Addition",
     "AlreadyRunningError",
     "App",
+    "AsyncClient",
     "At",
     "Attempt",
     "BlockingCallError",

@@ -18,20 +18,24 @@ from zenzip._declaring.registry import Registry, no_handler
 from zenzip._declaring.wrappers import Wrapper
 from zenzip._hosts import green
 from zenzip._running.lifecycle import Lifecycle
-from zenzip.errors import InvalidScheduleError
+from zenzip._tick import HandlerT
+from zenzip.errors import InvalidScheduleError, UnknownScheduleError
 
 if TYPE_CHECKING:
     import os
     from datetime import tzinfo
     from types import ModuleType
 
+    from zenzip._control.async_calls import AsyncControls
+    from zenzip._rehearsal import Rehearsal
     from zenzip._running.runtime import Runtime
     from zenzip.options import Duration, Options
-    from zenzip.values import Run
+    from zenzip.values import Run, RunEvent, RunEventKind, TimeEvent
 
-_F = TypeVar("_F", bound=Function)
+_OnTime = TypeVar("_OnTime", bound="Callable[[], object] | Callable[[TimeEvent], object]")
+_OnRun = TypeVar("_OnRun", bound="Callable[[], object] | Callable[[RunEvent], object]")
 _W = TypeVar("_W", bound=Wrapper)
-Event = Literal["cron:hour", "cron:day", "run:failed", "run:recovered", "run:missed", "run:late"]
+TimeEventKind = Literal["cron:hour", "cron:day"]
 
 # The default for a handler. It is not `None`, because passing `fn()` by mistake often gives that.
 _LEFT_OUT: Any = ...
@@ -100,62 +104,98 @@ class App(Controls):
         name: str,
         spec: str | Options | Mapping[str, Any] | None = None,
         handler: None = None,
+        *,
+        replace: bool = False,
         **options: Unpack[Options],
-    ) -> Callable[[_F], _F]: ...
+    ) -> Callable[[HandlerT], HandlerT]: ...
 
     @overload
     def schedule(
         self,
         name: str,
         spec: str | Options | Mapping[str, Any] | None,
-        handler: _F,
+        handler: HandlerT,
+        *,
+        replace: bool = False,
         **options: Unpack[Options],
-    ) -> _F: ...
+    ) -> HandlerT: ...
 
     @overload
-    def schedule(self, name: str, *, handler: _F, **options: Unpack[Options]) -> _F: ...
+    def schedule(
+        self, name: str, *, handler: HandlerT, replace: bool = False, **options: Unpack[Options]
+    ) -> HandlerT: ...
 
     def schedule(
         self,
         name: str,
         spec: str | Options | Mapping[str, Any] | Function | None = None,
         handler: Function | None = _LEFT_OUT,
+        *,
+        replace: bool = False,
         **options: Unpack[Options],
     ) -> Function:
         """Declares a schedule, before or after `start()`. Without `handler` it is a decorator.
 
         `spec` is a cron expression or a mapping of options. The handler is sync or async, and is
-        passed the `Tick` if it has a required positional parameter, or one named `tick`.
+        passed the `Tick` if it has a required positional parameter, or one named `tick`. With
+        `replace`, it takes the place of one with the same name, as a deploy would.
         """
         if handler is _LEFT_OUT and callable(spec):
             spec, handler = None, spec
         declaration = self._store.declarer.declare(name, spec, options, "schedule")
         if handler is not _LEFT_OUT and handler is not None:
-            return self._declare(declaration, handler)
+            return self._declare(declaration, replace, handler)
         # Before the start, `None` may still mean a decorator. `start()` raises if it was not one.
         if handler is None and self._lifecycle.is_started:
             raise no_handler(name)
         self._registry.awaiting_handler.add(name)
-        return partial(self._declare, declaration)
+        return partial(self._declare, declaration, replace)
 
-    def _declare(self, declaration: _core.Declaration, function: Function) -> Function:
+    def _declare(
+        self, declaration: _core.Declaration, replace: bool, function: Function
+    ) -> Function:
         with self._registry.lock:
             self._registry.awaiting_handler.discard(declaration.name)
-            self._registry.add([self._registry.entry(declaration, function)], self._lifecycle)
+            self._registry.add(
+                [self._registry.entry(declaration, function)], self._lifecycle, replace=replace
+            )
         return function
 
-    def include(self, module: str | ModuleType, *, name: str | None = None) -> None:
+    def unschedule(self, name: str) -> None:
+        """Stops declaring a schedule. Unless another process declares it, it becomes dormant."""
+        with self._registry.lock:
+            if name not in self._registry.declared:
+                raise UnknownScheduleError(
+                    f"this app declares no {name!r:.200}; for an added schedule, use remove"
+                )
+            self._registry.replace([name], [], self._lifecycle)
+
+    def include(
+        self, module: str | ModuleType, *, name: str | None = None, replace: bool = False
+    ) -> None:
         """Declares the jobs in a module's `cron` dict, all or none, as `<module>:<job>`.
 
         `name` replaces the module's name in those ids.
         """
         from zenzip._declaring.module_jobs import read_jobs
 
-        entries = [
-            self._registry.entry(*job) for job in read_jobs(self._store.declarer, module, name)
-        ]
-        with self._registry.lock:
-            self._registry.add(entries, self._lifecycle)
+        registry = self._registry
+        entries = [registry.entry(*job) for job in read_jobs(self._store.declarer, module, name)]
+        with registry.lock:
+            registry.add(entries, self._lifecycle, replace=replace)
+            for key in filter(None, {name, _name_of(module)}):
+                registry.modules.setdefault(key, []).extend(it.name for it, _ in entries)
+
+    def exclude(self, module: str | ModuleType) -> None:
+        """Undoes `include`. It takes the module, its name, or the `name` that it was given."""
+        registry = self._registry
+        with registry.lock:
+            if (key := _name_of(module)) not in registry.modules:
+                raise UnknownScheduleError(f"this app has included no module named {key!r:.200}")
+            registry.replace(
+                list(registry.declared.keys() & registry.modules[key]), [], self._lifecycle
+            )
+            del registry.modules[key]
 
     def include_crontab(
         self,
@@ -176,27 +216,37 @@ class App(Controls):
             self._lifecycle.watch(crontab)
 
     @overload
-    def handler(self, name: str) -> Callable[[_F], _F]: ...
+    def handler(self, name: str, *, replace: bool = False) -> Callable[[HandlerT], HandlerT]: ...
 
     @overload
-    def handler(self, name: str, fn: _F) -> _F: ...
+    def handler(self, name: str, fn: HandlerT, *, replace: bool = False) -> HandlerT: ...
 
-    def handler(self, name: str, fn: Function = _LEFT_OUT) -> Function:
+    def handler(self, name: str, fn: Function = _LEFT_OUT, *, replace: bool = False) -> Function:
         """Names a handler for schedules made with `add`. Without `fn` it is a decorator."""
         _core.check_name("handler", name)
         if fn is _LEFT_OUT:
-            return partial(self.handler, name)
+            return partial(self.handler, name, replace=replace)
         with self._registry.lock:
-            self._registry.name_handler(name, fn, self._lifecycle)
+            self._registry.name_handler(name, fn, self._lifecycle, replace=replace)
         return fn
 
     @overload
-    def on(self, event: Event) -> Callable[[_F], _F]: ...
+    def on(self, event: TimeEventKind) -> Callable[[_OnTime], _OnTime]: ...
 
     @overload
-    def on(self, event: Event, listener: Function) -> Subscription: ...
+    def on(self, event: RunEventKind) -> Callable[[_OnRun], _OnRun]: ...
 
-    def on(self, event: Event, listener: Function = _LEFT_OUT) -> Subscription | Function:
+    @overload
+    def on(
+        self, event: TimeEventKind, listener: Callable[[], object] | Callable[[TimeEvent], object]
+    ) -> Subscription: ...
+
+    @overload
+    def on(
+        self, event: RunEventKind, listener: Callable[[], object] | Callable[[RunEvent], object]
+    ) -> Subscription: ...
+
+    def on(self, event: str, listener: Function = _LEFT_OUT) -> Subscription | Function:
         """Calls `listener` for each event, in one process, with a `TimeEvent` or a `RunEvent`.
 
         Without `listener` it is a decorator.
@@ -206,8 +256,8 @@ class App(Controls):
             return partial(self._listen, event)
         return self._listeners.subscribe(event, listener)
 
-    def _listen(self, event: Event, listener: Function) -> Function:
-        self.on(event, listener)
+    def _listen(self, event: str, listener: Function) -> Function:
+        self._listeners.subscribe(event, listener)
         return listener
 
     def wrap(self, factory: _W) -> _W:
@@ -237,6 +287,7 @@ class App(Controls):
 
         In the master process of gunicorn or uWSGI, it stores them and each worker runs them.
         """
+        self._lifecycle.take_over_in_notebook()
         self._lifecycle.start()
 
     async def astart(self) -> None:
@@ -246,6 +297,7 @@ class App(Controls):
         from zenzip._bridge import in_thread
         from zenzip._running.event_loops import LoopHost
 
+        self._lifecycle.take_over_in_notebook()
         await in_thread(self._lifecycle.start, LoopHost(asyncio.get_running_loop()))
 
     def stop(self, drain: Duration | None = None) -> None:
@@ -313,8 +365,29 @@ class App(Controls):
         """Asks for a check of what is due, once a second at most. It never waits or raises."""
         self._lifecycle.nudger.nudge()
 
+    @property
+    def aio(self) -> AsyncControls:
+        """The control calls for async code, as in `await app.aio.enqueue(...)`."""
+        from zenzip._control.async_calls import AsyncControls
+
+        return AsyncControls(self)
+
+    def testing(self, clock: Clock | None = None, *, raise_errors: bool = True) -> Rehearsal:
+        """For `with` or `async with`: runs the same declarations in memory, on a test clock.
+
+        It sends no messages or pings. A handler's error is raised by `clock.advance`, or else at
+        the end of the block. The block is given the clock.
+        """
+        from zenzip._rehearsal import Rehearsal
+
+        return Rehearsal(self._lifecycle, clock or Clock(), raise_errors)
+
     def __repr__(self) -> str:
         return f"App({self.store!r})"
+
+
+def _name_of(module: str | ModuleType) -> str:
+    return module if isinstance(module, str) else getattr(module, "__name__", "")
 
 
 def lifecycle_of(app: App) -> Lifecycle:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cache
 from typing import TYPE_CHECKING, Self
 
@@ -29,8 +29,7 @@ class Calendar(_core.Calendar):
         open: Dates that are open, whatever the rest says.
     """
 
-    __slots__ = ("_given",)
-    _given: dict[str, object]
+    __slots__ = ()
 
     def __new__(
         cls,
@@ -40,17 +39,36 @@ class Calendar(_core.Calendar):
         closed: Iterable[date | str] = (),
         open: Iterable[date | str] = (),
     ) -> Self:
+        for given in (holidays, closed, open):
+            # It is a mapping that stays empty until it is asked about a year.
+            if type(given).__module__.startswith("holidays."):
+                raise InvalidScheduleError("Calendar: name the holidays by code, as holidays='US'")
         code = "+".join(sorted(set(map(_tidy, _listed("holidays", holidays or [])))))
-        weekdays = None if weekend is None else _listed("weekend", weekend)
-        dates = [sorted(set(_dates(*pair))) for pair in (("closed", closed), ("open", open))]
-        closed_days, open_days = ({_day(it) for it in each} for each in dates)
-        found = holidays_of(code) if code else None
-        calendar = super().__new__(cls, found, weekdays, closed_days, open_days)
-        given = {"holidays": code, "weekend": weekdays, "closed": dates[0], "open": dates[1]}
-        calendar._given = {name: it for name, it in given.items() if it}
-        if weekdays == []:
-            calendar._given["weekend"] = []
-        return calendar
+        return super().__new__(
+            cls,
+            holidays_of(code) if code else None,
+            None if weekend is None else _listed("weekend", weekend),
+            set(map(_day, _dates("closed", closed))),
+            set(map(_day, _dates("open", open))),
+        )
+
+    @classmethod
+    def _from_core(cls, calendar: _core.Calendar) -> Self:
+        holidays, weekend, closed, open = calendar._parts()
+        return super().__new__(
+            cls, holidays[1] if holidays else None, _names(weekend), closed, open
+        )
+
+    @property
+    def _given(self) -> dict[str, object]:
+        holidays, weekend, closed, open = self._parts()
+        given: dict[str, object] = {"holidays": holidays[0]} if holidays else {}
+        if weekend is not None:
+            given["weekend"] = _names(weekend)
+        for name, days in (("closed", closed), ("open", open)):
+            if days:
+                given[name] = [_EPOCH + timedelta(day) for day in sorted(days)]
+        return given
 
     def is_open(self, day: date) -> bool:
         return self._is_open(_day(day))
@@ -66,6 +84,11 @@ class Calendar(_core.Calendar):
 
     def __repr__(self) -> str:
         return f"Calendar({', '.join(f'{name}={it!r}' for name, it in self._given.items())})"
+
+
+def _names(weekdays: set[int] | None) -> list[str] | None:
+    names = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+    return None if weekdays is None else [names[day] for day in sorted(weekdays)]
 
 
 def _day(day: date) -> int:

@@ -25,6 +25,8 @@ class Clock:
 
     def __init__(self, start: datetime | None = None) -> None:
         self._core = _core.TestClock(start)
+        # What handlers have raised under `app.testing()`.
+        self._errors: list[BaseException] = []
 
     @property
     def now(self) -> datetime:
@@ -62,6 +64,12 @@ class Clock:
                     )
                 stack.enter_context(app.blocking(f"clock.{name}()", f"await clock.a{name}()"))
             green.call(move, duration)
+        self._raise_error(is_wanted=True)
+
+    def _raise_error(self, *, is_wanted: bool) -> None:
+        errors, self._errors = self._errors, []
+        if errors and is_wanted:
+            raise errors[0]
 
     def __repr__(self) -> str:
         return f"Clock({self.now.isoformat()})"

@@ -18,6 +18,8 @@ async def sleep(attempt: object, seconds: Duration) -> None:
     """Sleeps in real time, unless `attempt` runs in this process under a test clock."""
     import asyncio
 
+    if getattr(attempt, "never_waits", False):
+        return await asyncio.sleep(0)
     if not isinstance(attempt, _core.Attempt) or (token := attempt.park(seconds)) is None:
         return await asyncio.sleep(_core.seconds("seconds", seconds))
     _, clock_moved = sleeper = asyncio.get_running_loop(), asyncio.Event()

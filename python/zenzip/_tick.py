@@ -15,10 +15,18 @@ if TYPE_CHECKING:
     from datetime import datetime
     from types import ModuleType
 
+    from zenzip._control.async_calls import AsyncControls
     from zenzip.options import Duration, Options
     from zenzip.values import Cause, Reason
 
-_F = TypeVar("_F", bound=Callable[..., Any])
+
+class _TakesTickByName(Protocol):
+    def __call__(self, *, tick: Tick) -> object: ...
+
+
+HandlerT = TypeVar(
+    "HandlerT", bound="Callable[[], object] | Callable[[Tick], object] | _TakesTickByName"
+)
 ClaimId: TypeAlias = tuple[int, int]
 
 
@@ -32,11 +40,17 @@ class RunningApp(Controls, Protocol):
         self,
         name: str,
         spec: str | Options | Mapping[str, Any] | None,
-        handler: _F,
+        handler: HandlerT,
+        *,
+        replace: bool = False,
         **options: Unpack[Options],
-    ) -> _F: ...
+    ) -> HandlerT: ...
     def include(self, module: str | ModuleType, *, name: str | None = None) -> None: ...
-    def handler(self, name: str, fn: _F) -> _F: ...
+    def handler(self, name: str, fn: HandlerT) -> HandlerT: ...
+    def unschedule(self, name: str) -> None: ...
+    def exclude(self, module: str | ModuleType) -> None: ...
+    @property
+    def aio(self) -> AsyncControls: ...
     def nudge(self) -> None: ...
     def stop(self, drain: Duration | None = None) -> None: ...
     async def astop(self, drain: Duration | None = None) -> None: ...

@@ -83,7 +83,7 @@ class OneOff(EnqueueOptions, total=False):
 class Job(Options, total=False):
     """One entry of a module's `cron` dict."""
 
-    run: Required[Callable[..., object]]
+    run: Required[Callable[[], object] | Callable[[Any], object]]
 
 
 class Addition(Options, total=False):

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Callable, Generator, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, Protocol, Self, TypeAlias
 
 from zenzip.errors import ZenzipError
@@ -41,7 +43,7 @@ class Run:
     """What the handler returned, with `keep_result=True`."""
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_waiter"}
+        return {name: value for name, value in vars(self).items() if name[0] != "_"}
 
     @property
     def finished(self) -> bool:
@@ -128,10 +130,21 @@ class Status:
     problems: list[Problem] = field(hash=False)
     """What `health()` says of it."""
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """Every option, in a form that `add` takes. It is made on each use."""
+        read: Callable[[], dict[str, Any]] = vars(self)["_read_options"]
+        return {**read(), "args": deepcopy(self.args)}
 
-def status_from(fields: dict[str, Any]) -> Status:
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_read_options": partial(dict, self.options)}
+
+
+def status_from(fields: dict[str, Any], read_options: Callable[[], dict[str, Any]]) -> Status:
     fields["problems"] = [Problem(**it) for it in fields["problems"]]
-    return Status(**fields)
+    status = Status(**fields)
+    vars(status)["_read_options"] = read_options
+    return status
 
 
 class Problem(str):

@@ -1,7 +1,5 @@
 """The dashboard in a real browser."""
 
-import shutil
-
 import pytest
 
 from support import eventually, states
@@ -10,13 +8,6 @@ from support.dashboard import MARKUP, ODD_NAMES, PAGES, fail
 playwright = pytest.importorskip("playwright.sync_api", reason="Playwright is not installed")
 expect = playwright.expect
 expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or pytest.skip("Chromium is missing (apt install chromium)")
-    with playwright.sync_playwright() as driver, driver.chromium.launch(executable_path=path) as it:
-        yield it
 
 
 @pytest.fixture

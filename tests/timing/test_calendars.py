@@ -75,6 +75,28 @@ def test_random_calendars_agree_with_moving_each_tick(seed):
         assert sum(run.count for run in app.history("x")) == len(expected)
 
 
+@pytest.mark.parametrize("when_closed", ["previous", "next"])
+@pytest.mark.parametrize("closes", [True, False])
+@pytest.mark.parametrize("restart", ["2027-01-14T12:00", "2027-01-16T12:00"])
+def test_a_changed_calendar_neither_loses_nor_repeats_a_tick(
+    new_app, clock, when_closed, closes, restart
+):
+    for is_closed, until in [(not closes, restart), (closes, "2027-01-31")]:
+        calendar = Calendar(closed=["2027-01-15"] * is_closed)
+        with new_app() as app:
+            app.schedule(
+                "pay",
+                "0 9 15 * *",
+                list,
+                calendar=calendar,
+                when_closed=when_closed,
+                catchup="run_once",
+            )
+            clock.advance(at(until) - clock.now)
+            runs = states(app, "pay")
+    assert runs == ["succeeded"]
+
+
 def test_places_markets_and_their_weekends():
     assert not Calendar("nyse").is_open(date(2027, 3, 26))
     assert Calendar("US").is_open(date(2027, 3, 26))
@@ -95,6 +117,7 @@ def test_places_markets_and_their_weekends():
         (lambda: {"calendar": Calendar(weekend=[5, 6])}, "must be a name"),
         (lambda: {"calendar": Calendar(closed=["24.12.2027"])}, "'2027-12-24'"),
         (lambda: {"calendar": Calendar(closed="2027-12-24", open="2027-12-24")}, "both closed"),
+        (lambda: {"calendar": Calendar(holidays.US())}, "by code"),
         (lambda: {"calendar": "US"}, "must be a zenzip.Calendar"),
         (lambda: {"when_closed": "next"}, "goes with calendar"),
         (lambda: {"calendar": OFFICE, "cron": "0 9 * * SUN"}, "all its days are closed"),

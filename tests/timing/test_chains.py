@@ -1,6 +1,7 @@
 import random
 from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -89,6 +90,32 @@ def test_a_trigger_flows_down_and_a_pause_or_a_cancel_skips(pipeline, clock):
     pipeline.backfill("extract", at("2026-06-01"), at("2026-06-02"))
     pipeline.cancel(pipeline.history("extract", state="pending")[0].id)
     assert pipeline.history("report")[0].error.startswith("'extract' was cancelled")
+
+
+def test_doing_a_date_again_voids_the_successes_that_wait_below(app, clock):
+    app.schedule("extract", "0 2 * * *", list)
+    app.schedule("quick", {"after": "extract"}, list)
+    app.schedule("slow", {"after": "extract"}, lambda tick: tick.signal.wait("10m"))
+    app.schedule("load", {"after": ["quick", "slow"]}, list)
+    app.start()
+    clock.advance("3h")
+    for name, loads in [("slow", 1), ("extract", 2)]:
+        app.rerun(app.history(name)[0].id)
+        clock.advance("9m")
+        assert len(states(app, "load")) == 1
+        clock.advance("2m")
+        assert len(states(app, "load")) == loads
+
+
+def test_a_module_job_follows_its_sibling_and_its_retries_give_way(app, clock):
+    jobs = {
+        "first": {"cron": "0 2 * * *", "run": list},
+        "second": {"after": "first", "run": lambda tick: 1 / (tick.scheduled_at.day - 4)},
+    }
+    app.include(SimpleNamespace(cron=jobs), name="m")
+    app.start()
+    clock.advance("3d")
+    assert states(app, "m:second") == ["failed", "succeeded", "succeeded"]
 
 
 def test_a_slow_follower_queues_and_a_retry_upstream_is_waited_for(app, clock):

@@ -31,7 +31,7 @@ def test_every_other_tuesday_keeps_its_time_over_a_clock_change():
     rule = "FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9;BYMINUTE=0"
     steps = {"every": "week", "step": 2, "at": {"weekday": "tuesday", "hour": 9}}
     expected = ["2027-03-16T09:00", "2027-03-30T09:00", "2027-04-13T09:00"]
-    for options in ({"rrule": rule}, {**steps, "timezone": BERLIN}):
+    for options in ({"rrule": rule}, {"rrule": [f"RRULE:{rule}"]}, steps):
         assert fires({**options, "start": first}, 3) == expected
         assert description({**options, "start": first}) == "Every 2 weeks on Tuesday at 09:00"
     assert fires({**steps, "start": at("2027-03-10")}, 3) == expected
@@ -118,6 +118,7 @@ def test_rules_as_files_and_widgets_write_them(text, expected):
         ({"cron": "FREQ=DAILY"}, "'rrule'"),
         ({"every": "month", "at": {"day": 31}}, "-1 for the last"),
         ({"every": "month", "at": {"weekday": "mon"}}, "does not fit"),
+        ({"every": "day", "at": time(9, tzinfo=BERLIN)}, "its zone as timezone"),
         ({"every": "day", "at": "930"}, "such as '09:30'"),
         ({"every": "2h", "step": 2}, "it goes with every="),
     ],

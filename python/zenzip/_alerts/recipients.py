@@ -4,6 +4,7 @@ from zenzip._alerts.notifier import Notifier
 
 
 class Recipients:
-    def __init__(self, notifier: Notifier, ping_url: str | None) -> None:
+    def __init__(self, notifier: Notifier, ping_url: str | None, *, pings: bool = True) -> None:
         self.notifier = notifier
         self.ping_url = ping_url
+        self.pings = pings

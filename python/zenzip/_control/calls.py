@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 from zenzip import _core
@@ -32,11 +33,20 @@ class Controls(Protocol):
     def __init__(self, store: StoreHandle, scheduler: LocalScheduler) -> None:
         self._store = store
         self._scheduler = scheduler
-        self._waiter = RunWaiter(store.control, scheduler)
+        self._waiter = RunWaiter(store, scheduler)
 
     def _control(self) -> _core.Control:
         self._scheduler.require_started()
         return self._store.control
+
+    def _transaction(self, connection: object) -> object:
+        """The transaction that a call joins, given its `connection`."""
+        return connection
+
+    def _post(self, connection: object, prepare: Callable[[], _core.Prepared]) -> _core.Prepared:
+        from zenzip._control import transactions
+
+        return transactions.post(self._store, connection, prepare)
 
     @property
     def store(self) -> str:
@@ -74,14 +84,12 @@ class Controls(Protocol):
         For the next page, pass the last name as `after`. `search` matches any part of a name, and
         `troubled` keeps those that `health()` names. `added` keeps only added or declared ones.
         """
-        from zenzip.values import status_from
-
         if name is not None:
-            return status_from(self._control().status(name))
+            return _status(self._control().status(name))
         page = self._control().statuses(
             prefix or "", after or "", search or "", troubled, added, limit
         )
-        return [status_from(fields) for fields in page]
+        return [_status(fields) for fields in page]
 
     def history(
         self,
@@ -128,19 +136,32 @@ class Controls(Protocol):
         """Queues a new run with the `scheduled_at` and `args` of a finished one."""
         return self._queue(lambda control: [control.rerun(run_id)])[0]
 
-    def enqueue(self, handler: str, **options: Unpack[EnqueueOptions]) -> Run:
+    def enqueue(
+        self, handler: str, *, connection: object = None, **options: Unpack[EnqueueOptions]
+    ) -> Run:
         """Queues one run that has no schedule. `handler` is a name given to `app.handler`.
 
         It is due `at` a time, after a `delay`, or now. While a run with the same handler and
-        `unique` is kept, that run is returned and nothing is added.
+        `unique` is kept, that run is returned and nothing is added. With `connection`, it is
+        queued if and when that connection's transaction commits.
         """
-        return self.enqueue_many([{"handler": handler, **options}])[0]
+        return self.enqueue_many([{"handler": handler, **options}], connection=connection)[0]
 
-    def enqueue_many(self, mappings: Iterable[OneOff | Mapping[str, Any]]) -> list[Run]:
+    def enqueue_many(
+        self, mappings: Iterable[OneOff | Mapping[str, Any]], *, connection: object = None
+    ) -> list[Run]:
         """Queues all of them or none. Each has `handler` and options."""
         _require_many(mappings, "enqueue")
-        check = self._scheduler.check_isolated
-        return self._queue(lambda control: control.enqueue(self._store.declarer, mappings, check))
+        control = self._control()
+        one_offs = self._store.declarer.one_offs(mappings, self._scheduler.check_isolated)
+        if (connection := self._transaction(connection)) is None:
+            return self._queue(lambda control: control.enqueue(one_offs))
+        runs = self._waiter.runs(
+            self._post(connection, partial(control.prepare_enqueue, one_offs)).runs()
+        )
+        for run, unique in zip(runs, one_offs.uniques(), strict=True):
+            vars(run)["_unique"] = unique
+        return runs
 
     def _queue(self, call: Callable[[_core.Control], list[dict[str, Any]]]) -> list[Run]:
         """Makes a call that stores runs, and returns them."""
@@ -176,31 +197,60 @@ class Controls(Protocol):
         spec: str | Options | Mapping[str, Any] | None = None,
         *,
         handler: str,
+        connection: object = None,
         **options: Unpack[Options],
     ) -> None:
         """Stores a schedule, or replaces it. `handler` is a name given to `app.handler`."""
-        control = self._control()
-        declaration = self._store.declarer.declare(
-            name, spec, {"handler": handler, **options}, "added"
-        )
-        if declaration.isolated:
-            self._scheduler.check_isolated(name, handler)
-        control.add(declaration)
-        self._scheduler.notify_change()
+        self._scheduler.require_started()
+        given = {"handler": handler, **options}
+        self._add([self._store.declarer.declare(name, spec, given, "added")], connection)
 
-    def add_many(self, mappings: Iterable[Addition | Mapping[str, Any]]) -> None:
+    def add_many(
+        self, mappings: Iterable[Addition | Mapping[str, Any]], *, connection: object = None
+    ) -> None:
         """Adds all of them or none. Each has `name`, `handler` and options."""
         _require_many(mappings, "add")
-        self._control().add_many(self._store.declarer, mappings, self._scheduler.check_isolated)
-        self._scheduler.notify_change()
+        self._add(mappings, connection)
 
-    def remove(self, name: str) -> None:
+    def _add(
+        self, mappings: Iterable[Mapping[str, Any] | _core.Declaration], connection: object
+    ) -> None:
+        control = self._control()
+        additions = self._store.declarer.additions(mappings, self._scheduler.check_isolated)
+        if (connection := self._transaction(connection)) is None:
+            control.add(additions)
+            self._scheduler.notify_change()
+        else:
+            self._post(connection, partial(control.prepare_add, additions))
+
+    def update(
+        self,
+        name: str,
+        spec: str | Options | Mapping[str, Any] | None = None,
+        *,
+        handler: str | None = None,
+        connection: object = None,
+        **options: Unpack[Options],
+    ) -> None:
+        """Changes only the given options of an added schedule. `None` restores a default."""
+        changes = {**options} if handler is None else {"handler": handler, **options}
+        connection, declarer = self._transaction(connection), self._store.declarer
+        changed = self._control().update(name, spec, changes, declarer, connection is None)
+        if connection is None:
+            self._scheduler.notify_change()
+        else:
+            self._add([changed], connection)
+
+    def remove(self, name: str, *, connection: object = None) -> None:
         """Deletes an added schedule, with its pending runs and history. Running runs finish.
 
         It also deletes any schedule that cannot be read.
         """
-        self._control().remove(name)
-        self._scheduler.notify_change()
+        if (connection := self._transaction(connection)) is None:
+            self._control().remove(name)
+            self._scheduler.notify_change()
+        else:
+            self._post(connection, partial(self._control().prepare_remove, name))
 
     def backfill(self, name: str, start: datetime, end: datetime) -> int:
         """Queues one run for each tick in `[start, end)`, and returns how many."""
@@ -240,6 +290,21 @@ class Controls(Protocol):
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Writes a consistent copy of a SQLite store to a new file, while it is in use."""
         self._control().backup(path)
+
+
+def _status(fields: dict[str, Any]) -> Status:
+    from zenzip.values import status_from
+
+    return status_from(fields, partial(_options_of, fields.pop("timing")))
+
+
+def _options_of(timing: _core.Timing) -> dict[str, Any]:
+    from zenzip._calendar import Calendar
+
+    options = timing.options()
+    if "calendar" in options:
+        options["calendar"] = Calendar._from_core(options["calendar"])
+    return options
 
 
 def queue_backfill(controls: Controls, name: str, start: datetime, end: datetime) -> list[int]:

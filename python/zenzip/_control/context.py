@@ -18,7 +18,7 @@ class StoreHandle:
 
     def __init__(
         self,
-        store: str | os.PathLike[str] | None,
+        store: str | os.PathLike[str] | _core.Store | None,
         timezone: str | tzinfo,
         clock: _core.TestClock | None,
         *,
@@ -27,13 +27,18 @@ class StoreHandle:
     ) -> None:
         if store is None:
             store = os.environ.get("ZENZIP_STORE") or "zenzip.db"
-        if not isinstance(store, str | os.PathLike):
+        if not isinstance(store, str | os.PathLike | _core.Store):
             kind = type(store).__name__
             raise StoreError(f"a store is a path or a URL, as a string, not a {kind}")
-        self.address = _core.Store(os.fsdecode(store))
         self.declarer = _core.Declarer(timezone, settings)
-        self.clock = clock
-        self.control = _core.Control(self.address, clock, create)
+        self._create = create
+        self.point_at(
+            store if isinstance(store, _core.Store) else _core.Store(os.fsdecode(store)), clock
+        )
+
+    def point_at(self, address: _core.Store, clock: _core.TestClock | None) -> None:
+        self.address, self.clock = address, clock
+        self.control = _core.Control(address, clock, self._create)
 
 
 class LocalScheduler(Protocol):

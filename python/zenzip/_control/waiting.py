@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from zenzip import _core
+from zenzip.errors import UnknownRunError
 
 if TYPE_CHECKING:
-    from zenzip._control.context import LocalScheduler
+    from zenzip._control.context import LocalScheduler, StoreHandle
     from zenzip.options import Duration
     from zenzip.values import Run
 
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 class RunWaiter:
     """Makes the runs that control calls return, and waits for them when they ask."""
 
-    def __init__(self, control: _core.Control, scheduler: LocalScheduler) -> None:
-        self._control = control
+    def __init__(self, store: StoreHandle, scheduler: LocalScheduler) -> None:
+        self._store = store
         self._scheduler = scheduler
 
     def runs(self, records: Iterable[dict[str, Any]]) -> list[Run]:
@@ -49,7 +50,15 @@ class RunWaiter:
         return run
 
     def _reload(self, run: Run) -> Run:
-        return self.run(self._control.run(run.id))
+        control = self._store.control
+        try:
+            return self.run(control.run(run.id))
+        except UnknownRunError:
+            # It was enqueued in a transaction, and another with its `unique` was committed first.
+            unique = vars(run).get("_unique")
+            if unique and (other := control.unique_run(run.schedule, unique)):
+                return self.run(other)
+            raise
 
 
 def _pauses() -> Iterator[float]:

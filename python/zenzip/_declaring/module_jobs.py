@@ -1,7 +1,7 @@
 """Reads the jobs in a module's `cron` dict."""
 
 import importlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from types import ModuleType
 
 from zenzip import _core
@@ -25,11 +25,11 @@ def read_jobs(
             f"module {prefix!r} {found}; it must be a mapping (dict) of job names to options"
         )
     for key, job in jobs.items():
-        yield _read_job(declarer, prefix, key, job)
+        yield _read_job(declarer, prefix, key, job, jobs)
 
 
 def _read_job(
-    declarer: _core.Declarer, prefix: str, key: object, job: object
+    declarer: _core.Declarer, prefix: str, key: object, job: object, siblings: Container[str]
 ) -> tuple[_core.Declaration, Function]:
     name = f"{prefix}:{key}"
     if not isinstance(key, str) or not key.strip():
@@ -42,4 +42,7 @@ def _read_job(
             f"such as {{'every': 'day', 'run': cleanup}}; this {found}"
         )
     options = {option: value for option, value in job.items() if option != "run"}
+    if isinstance(after := options.get("after"), str | list | tuple):
+        names = [after] if isinstance(after, str) else after
+        options["after"] = [f"{prefix}:{it}" if str(it) in siblings else it for it in names]
     return declarer.declare(name, None, options, "module"), job["run"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from typing import Protocol, TypeAlias
 
@@ -40,6 +41,12 @@ def no_handler(name: str) -> InvalidScheduleError:
     )
 
 
+def _is_in_notebook() -> bool:
+    from zenzip._hosts import notebooks
+
+    return notebooks.cell_namespace() is not None
+
+
 def _require_importable(function: Function, schedule: str, *, being_defined: bool = False) -> None:
     from zenzip._declaring import references
 
@@ -57,6 +64,8 @@ class Registry:
         self.declared: dict[str, Handler] = {}
         # Of schedules that are no longer declared. A run may have been claimed just before.
         self.retired: dict[str, Handler] = {}
+        # The names that each included module has declared, by the module's name and by its prefix.
+        self.modules: dict[str, list[str]] = {}
         self.crontabs: list[Source] = []
         self.named: dict[str, Handler] = {}
         # For each kind of run event that has any.
@@ -74,14 +83,16 @@ class Registry:
             _require_importable(function, declaration.name, being_defined=True)
         return declaration, self._latest
 
-    def add(self, entries: list[Entry], publisher: Publisher) -> None:
+    def add(self, entries: list[Entry], publisher: Publisher, *, replace: bool = False) -> None:
         """Registers all of them or none."""
         for declaration, _ in entries:
             if declaration.name in self.declared:
-                raise InvalidScheduleError(
-                    f"schedule {declaration.name!r}: duplicate name, already declared in this "
-                    "app; give each schedule its own"
-                )
+                if not (replace or _is_in_notebook()):
+                    raise InvalidScheduleError(
+                        f"schedule {declaration.name!r}: duplicate name, already declared in this "
+                        "app; give each schedule its own, or pass replace=True"
+                    )
+                return self.replace([], entries, publisher)
         # Handlers come first, since a published schedule can fire at once.
         self._remember(entries)
         try:
@@ -120,16 +131,34 @@ class Registry:
             del self.declared[name]
             self.ping_urls.pop(name, None)
 
-    def name_handler(self, name: str, function: Function, publisher: Publisher) -> None:
-        if name in self.named:
-            raise InvalidScheduleError(f"handler {name!r}: duplicate name; give each its own")
+    def name_handler(
+        self, name: str, function: Function, publisher: Publisher, *, replace: bool
+    ) -> None:
+        old = self.named.get(name)
+        if old and not (replace or _is_in_notebook()):
+            raise InvalidScheduleError(
+                f"handler {name!r}: duplicate name; give each its own, or pass replace=True"
+            )
         handler = self.named[name] = Handler(function, f"handler {name!r}")
         self._note_kind(handler)
         try:
             publisher.publish([], {name: handler})
         except BaseException:
-            del self.named[name]
+            self.named.pop(name) if old is None else self.named.update({name: old})
             raise
+
+    @contextmanager
+    def restored_afterwards(self) -> Iterator[None]:
+        """Forgets what is declared inside it, and the app must be stopped at its end."""
+        before = {
+            name: type(it)(it)
+            for name, it in vars(self).items()
+            if isinstance(it, list | dict | tuple)
+        }
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def check_isolated(self, schedule: str, handler: str) -> None:
         """Raises if a child process could not import the handler of that name."""

@@ -4,6 +4,7 @@ from PyInstaller.utils.hooks import collect_data_files
 
 datas = collect_data_files("zenzip", subdir="dashboard")
 hiddenimports = [
+    "zenzip._async_client",
     "zenzip._calendar",
     "zenzip._zones",
     "zenzip.errors",

@@ -131,7 +131,7 @@ class Alerting:
         return ""
 
     def ping(self, pings: list[dict[str, Any]]) -> None:
-        for ping in pings:
+        for ping in pings if self._recipients.pings else ():
             if url := self._registry.ping_urls.get(ping["schedule"]):
                 subject, body = f"schedule {ping['schedule']!r}", ping["error"] or ""
                 self._pinger.send(url, ping["signal"], subject=subject, rid=ping["key"], body=body)

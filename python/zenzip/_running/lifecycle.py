@@ -89,6 +89,9 @@ class Lifecycle:
         self._drain = _core.seconds("drain", drain)
         self._runtime: Runtime | None = None
         self._is_started_elsewhere = False
+        self.is_silent = False
+        # The variables of the notebook in which it was started, if one of them held it.
+        self._notebook: dict[str, object] | None = None
         # Whether a server's master has declarations that it has not stored.
         self._has_unstored = False
         # The runtimes that `tick()` has started, and how many calls are using each.
@@ -106,6 +109,28 @@ class Lifecycle:
             self._start_in_master()
         else:
             self._start_here(host)
+
+    def take_over_in_notebook(self) -> None:
+        """Stops the apps whose variable a cell has given to a new one, since nobody else can."""
+        from zenzip._hosts import notebooks
+
+        if (namespace := notebooks.cell_namespace()) is None:
+            return
+        neighbours = [it for it in lifecycles() if id(it._notebook) == id(namespace)]
+        for other in neighbours:
+            if not notebooks.names(namespace, other.app):
+                other._notebook = None
+                other.begin_stop(None)
+        self._notebook = namespace if notebooks.names(namespace, self.app) else None
+
+    @contextmanager
+    def silenced(self) -> Iterator[None]:
+        """A start inside it sends no messages or pings."""
+        was_silent, self.is_silent = self.is_silent, True
+        try:
+            yield
+        finally:
+            self.is_silent = was_silent
 
     def _start_here(self, host: LoopHost | None = None) -> Runtime:
         _require_threads()
@@ -130,8 +155,10 @@ class Lifecycle:
 
         _install_hooks()
         recipients = Recipients(self.notifier, settings.ping)
+        if self.is_silent:
+            recipients = Recipients(type(self.notifier)([]), None, pings=False)
         runtime = Runtime(self.app, self.store, self.registry, recipients, host, self._release)
-        channels = [*self.registry.listeners, *["notify"] * bool(self.notifier)]
+        channels = [*self.registry.listeners, *["notify"] * bool(recipients.notifier)]
         runtime.prepare(partial(self._start_engine, settings, channels))
         self._runtime = runtime
         process.runtimes.add(runtime)
@@ -152,7 +179,8 @@ class Lifecycle:
             _logs.log.warning("the holidays of %r were not brought up to date: %s", code, error)
 
     def _start_engine(self, settings: _core.Settings, channels: list[str]) -> _core.Engine:
-        self.notifier.check()
+        if not self.is_silent:
+            self.notifier.check()
         declared = _for_engine(self.registry.checked_entries(), self.registry.named)
         return _core.Engine(self.store.address, settings, self.store.clock, *declared, channels)
 

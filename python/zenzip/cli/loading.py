@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import traceback
+from contextvars import ContextVar
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
@@ -14,6 +15,9 @@ from zenzip._app import App
 from zenzip._declaring import importing
 from zenzip._tracebacks import PACKAGE_FOLDER
 from zenzip.errors import NotStartedError, ZenzipError
+
+# A host such as Django sets it, and the commands then take no other.
+own_app: ContextVar[App | None] = ContextVar("zenzip.app", default=None)
 
 _GUARD = "put that under `if __name__ == '__main__'`"
 
@@ -27,6 +31,8 @@ class _ReachedStart(BaseException):
 
 def load_app(target: str) -> App:
     """`target` is `module:attribute` or `path/to/file.py:attribute`; `:app` may be left out."""
+    if (own := own_app.get()) is not None:
+        return own
     place, attribute = target, "app"
     if ":" in target and not target.endswith(".py"):
         place, _, attribute = target.rpartition(":")

@@ -76,15 +76,15 @@ def program(store: str | None) -> None:
 
 
 def main() -> NoReturn:
-    raise SystemExit(_execute())
+    raise SystemExit(execute(sys.argv[1:], "zenzip"))
 
 
-def _execute() -> int:
+def execute(words: list[str], name: str) -> int:
     """Returns the exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return int(program.main(prog_name="zenzip", standalone_mode=False) or 0)
+        return int(program.main(words, prog_name=name, standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         return error.exit_code

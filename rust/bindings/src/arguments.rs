@@ -57,7 +57,12 @@ fn scalar(object: &Bound<'_, PyAny>) -> PyResult<Value> {
         times::zone_name(object)?
             .map_or_else(|| Value::Unfit(shown(object), usage.into()), Value::Text)
     } else if object.is_instance_of::<PyTime>() {
-        Value::Text(object.str()?.to_string_lossy().into_owned())
+        match object.getattr(intern!(py, "tzinfo"))?.is_none() {
+            true => Value::Text(object.str()?.to_string_lossy().into_owned()),
+            false => {
+                Value::Unfit(shown(object), "give the time alone, and its zone as timezone".into())
+            }
+        }
     } else if let Ok(calendar) = object.cast::<Calendar>() {
         Value::Calendar(calendar.get().0.clone())
     } else if object.hasattr(intern!(py, "__index__"))? {
@@ -72,7 +77,7 @@ fn datetime(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     if object.ne(object)? {
         return Ok(Value::Unfit(
             shown(object),
-            "it stands for a missing time; give a time, or None".into(),
+            "it stands for a missing time; give a value, or None".into(),
         ));
     }
     let Some(at) = times::instant(object)? else { return Ok(Value::Naive(shown(object))) };
@@ -125,6 +130,10 @@ pub fn option(name: &str, object: &Bound<'_, PyAny>) -> PyResult<Value> {
         {
             Value::List(object.try_iter()?.map(|item| scalar(&item?)).collect::<PyResult<_>>()?)
         }
+        // Google Calendar gives a recurrence as a list of lines.
+        "rrule" if object.is_instance_of::<PyList>() => object
+            .extract::<Vec<String>>()
+            .map_or_else(|_| Value::Other(shown(object)), |it| Value::Text(it.join("\n"))),
         "ping" => Value::Secret(object.extract().ok()),
         _ => value(object)?,
     })

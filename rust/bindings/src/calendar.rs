@@ -37,6 +37,8 @@ impl Holidays {
     }
 }
 
+type Parts = (Option<(String, Holidays)>, Option<BTreeSet<i64>>, BTreeSet<i64>, BTreeSet<i64>);
+
 #[pyclass(frozen, subclass, module = "zenzip._core")]
 pub struct Calendar(pub Arc<calendar::Calendar>);
 
@@ -59,6 +61,13 @@ impl Calendar {
     #[getter]
     fn _id(&self) -> i64 {
         self.0.id.0
+    }
+
+    /// Its holidays with their code, and the other arguments that it was made from.
+    fn _parts(&self) -> Parts {
+        let Recipe { weekend, closed, open } = self.0.recipe.clone();
+        let holidays = self.0.holidays.clone().map(|it| (it.code.clone(), Holidays(it)));
+        (holidays, weekend, closed, open)
     }
 
     fn _is_open(&self, day: i64) -> bool {

@@ -6,7 +6,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyString;
 use zenzip_core::clock::Clock;
 use zenzip_core::control::{self, Connection, Page};
-use zenzip_core::definition::{Definition, Given, Isolation, Value, read_args};
+use zenzip_core::definition::{Given, Value, read_args};
 use zenzip_core::error::{Error, Result};
 use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
@@ -16,11 +16,14 @@ use zenzip_core::store::{Address, Role};
 use crate::arguments::{option, read, shown};
 use crate::calendar::Holidays;
 use crate::clock::TestClock;
+use crate::declare::{Additions, OneOffs, given};
 use crate::declare::{Declaration, Declarer};
 use crate::errors::{invalid, raise, without_gil};
 use crate::records::{self, Fields};
+use crate::requests::Prepared;
 use crate::times::PyZone;
 use crate::timing::Timing;
+use pyo3::types::PyMapping;
 
 /// Where a store is. A bad address is reported when it is first used.
 #[pyclass(frozen, module = "zenzip._core")]
@@ -46,6 +49,12 @@ impl Store {
             Ok(Address::File(path)) => Ok(path.as_os_str().into_pyobject(py)?),
             _ => Ok(self.given.bind(py).clone()),
         }
+    }
+
+    /// `None` unless it is on PostgreSQL.
+    #[getter]
+    fn schema(&self) -> Option<&str> {
+        if let Ok(Address::Postgres(server)) = &self.address { Some(&server.schema) } else { None }
     }
 
     fn __str__(&self) -> String {
@@ -74,8 +83,8 @@ impl Control {
         py: Python<'_>,
         call: impl Fn(&control::Control) -> Result<T> + Sync,
     ) -> PyResult<T> {
-        let control = self.0.get().map_err(raise)?;
-        without_gil(py, || call(&control))
+        let pool = self.0.get();
+        without_gil(py, || pool.with(&call))
     }
 }
 
@@ -98,31 +107,6 @@ fn states(given: &Bound<'_, PyAny>) -> PyResult<Vec<RunState>> {
     };
     let all = Filter::any(0).states.into_iter();
     Ok(all.filter(|state| wanted.is_empty() || wanted.contains(state)).collect())
-}
-
-/// Converts each of many mappings. `check_isolated` is called with the name and the handler of
-/// each that wants a process of its own.
-fn convert_all<T>(
-    mappings: &Bound<'_, PyAny>,
-    check_isolated: &Bound<'_, PyAny>,
-    convert: impl Fn(&Bound<'_, PyAny>) -> PyResult<T>,
-    describe: fn(&T) -> (&str, &Definition),
-) -> PyResult<Vec<T>> {
-    let (py, mut all) = (mappings.py(), Vec::new());
-    for mapping in mappings.try_iter()? {
-        let converted = convert(&mapping?)?;
-        let (name, Definition { options, .. }) = describe(&converted);
-        if options.isolation == Isolation::Process {
-            check_isolated.call1((name, options.handler.as_deref()))?;
-        }
-        all.push(converted);
-        // Nothing else in this loop lets other threads have the GIL.
-        if all.len() % 2_048 == 0 {
-            py.detach(std::thread::yield_now);
-            py.check_signals()?;
-        }
-    }
-    Ok(all)
 }
 
 fn name_of(name: &Bound<'_, PyAny>) -> PyResult<String> {
@@ -231,16 +215,34 @@ impl Control {
         )
     }
 
-    fn enqueue<'py>(
+    fn enqueue<'py>(&self, py: Python<'py>, one_offs: &OneOffs) -> PyResult<Vec<Fields<'py>>> {
+        records::each(py, self.call(py, |control| control.enqueue(&one_offs.0))?, records::run)
+    }
+
+    fn unique_run<'py>(
         &self,
-        declarer: &Declarer,
-        mappings: &Bound<'py, PyAny>,
-        check_isolated: &Bound<'py, PyAny>,
-    ) -> PyResult<Vec<Fields<'py>>> {
-        let (py, convert) = (mappings.py(), |item: &Bound<'_, PyAny>| declarer.one_off(item));
-        let one_offs =
-            convert_all(mappings, check_isolated, convert, |it| (&it.handler, &it.definition))?;
-        records::each(py, self.call(py, |control| control.enqueue(&one_offs))?, records::run)
+        py: Python<'py>,
+        handler: &str,
+        unique: &str,
+    ) -> PyResult<Option<Fields<'py>>> {
+        let found = self.call(py, |control| control.unique_run(handler, unique))?;
+        found.map(|record| records::run(py, &record)).transpose()
+    }
+
+    fn prepare_enqueue(&self, py: Python<'_>, one_offs: &OneOffs) -> PyResult<Prepared> {
+        self.call(py, |control| control.prepare_enqueue(&one_offs.0)).map(Prepared)
+    }
+
+    fn prepare_add(&self, py: Python<'_>, additions: &Additions) -> PyResult<Prepared> {
+        self.call(py, |control| control.prepare_add(&additions.0)).map(Prepared)
+    }
+
+    fn prepare_remove(&self, name: &Bound<'_, PyAny>) -> PyResult<Prepared> {
+        self.by_name(name, control::Control::prepare_remove).map(Prepared)
+    }
+
+    fn carry_out(&self, py: Python<'_>, requests: Vec<String>) -> PyResult<()> {
+        self.call(py, |control| control.carry_out(&requests))
     }
 
     fn pause(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -259,20 +261,24 @@ impl Control {
         self.by_id(id, control::Control::cancel)
     }
 
-    fn add(&self, py: Python<'_>, declaration: &Declaration) -> PyResult<()> {
-        self.call(py, |control| control.add(std::slice::from_ref(&declaration.0)))
+    fn add(&self, py: Python<'_>, additions: &Additions) -> PyResult<()> {
+        self.call(py, |control| control.add(&additions.0))
     }
 
-    fn add_many(
+    /// Returns the schedule as it is afterwards. Without `commits`, it changes nothing.
+    fn update(
         &self,
+        name: &Bound<'_, PyAny>,
+        spec: &Bound<'_, PyAny>,
+        options: &Bound<'_, PyMapping>,
         declarer: &Declarer,
-        mappings: &Bound<'_, PyAny>,
-        check_isolated: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        let (py, convert) = (mappings.py(), |item: &Bound<'_, PyAny>| declarer.declare_added(item));
-        let declarations =
-            convert_all(mappings, check_isolated, convert, |it| (&it.name, &it.definition))?;
-        self.call(py, |control| control.add(&declarations))
+        commits: bool,
+    ) -> PyResult<Declaration> {
+        let (changes, declarer) = (given(spec, options)?, declarer.twin());
+        let update =
+            if commits { control::Control::update } else { control::Control::preview_update };
+        self.by_name(name, |control, name| update(control, name, &changes, &declarer))
+            .map(Declaration)
     }
 
     fn backfill(
@@ -330,8 +336,8 @@ impl Control {
     }
 
     fn copy_to(&self, py: Python<'_>, target: &Control) -> PyResult<i64> {
-        let target = target.0.get().map_err(raise)?;
-        self.call(py, |control| control.copy_to(&target))
+        let target = target.0.get();
+        self.call(py, |control| target.with(|target| control.copy_to(target)))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
-use zenzip_core::definition::{self, Flavor, Given, Isolation, OneOff, Value};
+use zenzip_core::definition::{self, Definition, Flavor, Given, Isolation, OneOff, Value};
 use zenzip_core::engine::Drive;
 use zenzip_core::policy::upstream;
 use zenzip_core::{engine, lock};
@@ -127,14 +127,27 @@ impl Declarer {
             "added" => Flavor::Added,
             _ => Flavor::Schedule,
         };
-        let mut given = Given::default();
-        match spec.cast::<PyMapping>() {
-            Ok(mapping) => add_options(&mut given, mapping)?,
-            Err(_) if spec.is_none() => {}
-            Err(_) => given.0.push(("cron".into(), value(spec)?)),
-        }
-        add_options(&mut given, options)?;
-        self.check(&value(name)?, &given, flavor).map(Declaration)
+        self.check(&value(name)?, &given(spec, options)?, flavor).map(Declaration)
+    }
+
+    fn additions(
+        &self,
+        mappings: &Bound<'_, PyAny>,
+        check_isolated: &Bound<'_, PyAny>,
+    ) -> PyResult<Additions> {
+        let convert = |item: &Bound<'_, PyAny>| self.declare_added(item);
+        convert_all(mappings, check_isolated, convert, |it| (&it.name, &it.definition))
+            .map(Additions)
+    }
+
+    fn one_offs(
+        &self,
+        mappings: &Bound<'_, PyAny>,
+        check_isolated: &Bound<'_, PyAny>,
+    ) -> PyResult<OneOffs> {
+        let convert = |item: &Bound<'_, PyAny>| self.one_off(item);
+        convert_all(mappings, check_isolated, convert, |it| (&it.handler, &it.definition))
+            .map(OneOffs)
     }
 }
 
@@ -150,15 +163,22 @@ impl Declarer {
         lock(&self.0).declare(text, given, flavor).map_err(raise)
     }
 
-    /// One of the mappings given to `add_many`.
-    pub fn declare_added(&self, item: &Bound<'_, PyAny>) -> PyResult<definition::Declaration> {
+    pub fn twin(&self) -> definition::Declarer {
+        lock(&self.0).twin()
+    }
+
+    /// One of the mappings given to `add_many`, or a declaration that has been checked.
+    fn declare_added(&self, item: &Bound<'_, PyAny>) -> PyResult<definition::Declaration> {
+        if let Ok(declaration) = item.cast::<Declaration>() {
+            return Ok(declaration.get().0.clone());
+        }
         let (name, given) =
             split(item, "name", "add_many takes mappings with name, handler and options")?;
         self.check(&name, &given, Flavor::Added)
     }
 
     /// One of the mappings given to `enqueue_many`.
-    pub fn one_off(&self, item: &Bound<'_, PyAny>) -> PyResult<OneOff> {
+    fn one_off(&self, item: &Bound<'_, PyAny>) -> PyResult<OneOff> {
         let (handler, given) =
             split(item, "handler", "enqueue_many takes mappings with handler and options")?;
         lock(&self.0).one_off(&handler, &given).map_err(raise)
@@ -172,4 +192,55 @@ fn split(item: &Bound<'_, PyAny>, key: &str, usage: &str) -> PyResult<(Value, Gi
     add_options(&mut given, item.cast::<PyMapping>().map_err(|_| refuse())?)?;
     let position = given.0.iter().position(|(name, _)| name == key).ok_or_else(refuse)?;
     Ok((given.0.swap_remove(position).1, given))
+}
+
+/// Checked schedules to add, all or none.
+#[pyclass(frozen, module = "zenzip._core")]
+pub struct Additions(pub Vec<definition::Declaration>);
+
+/// Checked one-offs to enqueue, all or none.
+#[pyclass(frozen, module = "zenzip._core")]
+pub struct OneOffs(pub Vec<OneOff>);
+
+#[pymethods]
+impl OneOffs {
+    fn uniques(&self) -> Vec<Option<&str>> {
+        self.0.iter().map(|one_off| one_off.unique.as_deref()).collect()
+    }
+}
+
+/// `spec` is a cron expression, a mapping of more options, or `None`.
+pub fn given(spec: &Bound<'_, PyAny>, options: &Bound<'_, PyMapping>) -> PyResult<Given> {
+    let mut given = Given::default();
+    match spec.cast::<PyMapping>() {
+        Ok(mapping) => add_options(&mut given, mapping)?,
+        Err(_) if spec.is_none() => {}
+        Err(_) => given.0.push(("cron".into(), value(spec)?)),
+    }
+    add_options(&mut given, options).map(|()| given)
+}
+
+/// Converts each of many mappings. `check_isolated` is called with the name and the handler of
+/// each that wants a process of its own.
+fn convert_all<T>(
+    mappings: &Bound<'_, PyAny>,
+    check_isolated: &Bound<'_, PyAny>,
+    convert: impl Fn(&Bound<'_, PyAny>) -> PyResult<T>,
+    describe: fn(&T) -> (&str, &Definition),
+) -> PyResult<Vec<T>> {
+    let (py, mut all) = (mappings.py(), Vec::new());
+    for mapping in mappings.try_iter()? {
+        let converted = convert(&mapping?)?;
+        let (name, Definition { options, .. }) = describe(&converted);
+        if options.isolation == Isolation::Process {
+            check_isolated.call1((name, options.handler.as_deref()))?;
+        }
+        all.push(converted);
+        // Nothing else in this loop lets other threads have the GIL.
+        if all.len() % 2_048 == 0 {
+            py.detach(std::thread::yield_now);
+            py.check_signals()?;
+        }
+    }
+    Ok(all)
 }

@@ -14,6 +14,7 @@ mod engine;
 mod errors;
 mod json;
 mod records;
+mod requests;
 mod text;
 mod times;
 mod timing;
@@ -39,11 +40,15 @@ mod _core {
     #[pymodule_export]
     use super::crontab::{FileWatch, is_being_written, read_crontab_time};
     #[pymodule_export]
-    use super::declare::{Declaration, Declarer, Settings, check_name, refuse_cycles};
+    use super::declare::{
+        Additions, Declaration, Declarer, OneOffs, Settings, check_name, refuse_cycles,
+    };
     #[pymodule_export]
     use super::engine::Engine;
     #[pymodule_export]
     use super::json::result_json;
+    #[pymodule_export]
+    use super::requests::Prepared;
     #[pymodule_export]
     use super::text::{brief_duration, counted, last_line, printable};
     #[pymodule_export]

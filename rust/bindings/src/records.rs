@@ -11,6 +11,7 @@ use zenzip_core::timing::zone::Zone;
 use zenzip_core::worker::Worker;
 
 use crate::times::{PyZone, timedelta};
+use crate::timing::Timing;
 
 pub type Fields<'py> = Bound<'py, PyDict>;
 
@@ -102,6 +103,7 @@ pub fn status<'py>(py: Python<'py>, status: &Status) -> PyResult<Fields<'py>> {
         handler: options.handler.as_deref(),
         group: options.group.as_deref(),
         args: args(py, status.args.as_deref())?,
+        timing: Timing(status.definition.clone()),
     )
 }
 

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
+use pyo3::types::IntoPyDict;
 use zenzip_core::clock::Clock;
 use zenzip_core::definition::{Definition, Value};
 use zenzip_core::time::{Span, Time};
@@ -11,6 +13,7 @@ use zenzip_core::timing::civil::date;
 use zenzip_core::timing::zone::DAY;
 
 use crate::arguments::read;
+use crate::calendar::Calendar;
 use crate::times::PyZone;
 
 #[pyclass(frozen, module = "zenzip._core")]
@@ -46,6 +49,11 @@ impl Timing {
         Some(date(holidays.known_until).to_string())
     }
 
+    /// Every option but `handler` and `args`, as `add` takes them. A calendar is the core's own.
+    fn options<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        object(py, Value::Map(self.0.given().0), &PyZone::new(py, self.0.timing.zone)?)
+    }
+
     /// The first ticks after a time, or after now, if it is civil.
     fn ticks<'py>(
         &self,
@@ -78,5 +86,25 @@ impl Timing {
         let inside = all.filter(|it| days.contains(&it.moved_to.unwrap_or(it.day)));
         let text = |day| date(day).to_string();
         Ok(inside.map(|it| (text(it.day), it.moved_to.map(text), it.why)).collect())
+    }
+}
+
+fn object<'py>(py: Python<'py>, value: Value, zone: &PyZone) -> PyResult<Bound<'py, PyAny>> {
+    match value {
+        Value::Text(text) => text.into_bound_py_any(py),
+        Value::Number(number) if number.is_finite() => (number as i64).into_bound_py_any(py),
+        Value::Number(number) => number.into_bound_py_any(py),
+        Value::Flag(flag) => flag.into_bound_py_any(py),
+        Value::Instant(at) => zone.datetime(py, at),
+        Value::Calendar(calendar) => Calendar(calendar).into_bound_py_any(py),
+        Value::List(items) => {
+            let items = items.into_iter().map(|item| object(py, item, zone));
+            items.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
+        }
+        Value::Map(entries) => {
+            let entries = entries.into_iter().map(|(key, item)| Ok((key, object(py, item, zone)?)));
+            Ok(entries.collect::<PyResult<Vec<_>>>()?.into_py_dict(py)?.into_any())
+        }
+        _ => Ok(py.None().into_bound(py)),
     }
 }

@@ -28,9 +28,9 @@ def tick(target: str, as_json: bool) -> int:
         tables.runs(runs)
     else:
         output.say("Nothing was due.")
-    return exit_status(runs)
+    return _exit_status(runs)
 
 
-def exit_status(runs: list[Run]) -> int:
-    """1 if an attempt failed, whether or not its run will be retried. Django's command uses it."""
+def _exit_status(runs: list[Run]) -> int:
+    """1 if an attempt failed, whether or not its run will be retried."""
     return int(any(run.error and run.state in ("failed", "pending") for run in runs))

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::event::Channel;
 use crate::policy::trouble::{self, Finding, Kind};
 use crate::repository::find::Find;
-use crate::repository::{Batch, CHUNK, failures, runs, totals, workers};
+use crate::repository::{Batch, CHUNK, failures, requests, runs, totals, workers};
 use crate::store::Lock;
 use crate::text::{for_shell, no_limit, quoted};
 use crate::time::Span;
@@ -62,6 +62,11 @@ impl Report {
             let detail =
                 format!("a process's row cannot be read ({cause}); it goes when that process ends");
             report.note(Kind::Unreadable, None, detail);
+        }
+        for why in requests::refusals(batch.txn, survey.now)? {
+            let detail =
+                format!("a change that was committed in a caller's transaction was refused: {why}");
+            report.note(Kind::Refused, None, detail);
         }
         let complaints = workers::complaints(batch.txn)?.into_iter();
         let of_the_live = complaints.filter(|(worker, _)| presence.is_live(*worker));

@@ -5,6 +5,7 @@ mod connection;
 mod health;
 mod history;
 mod prune;
+pub(crate) mod requests;
 mod runs;
 mod status;
 mod survey;
@@ -14,6 +15,7 @@ use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
 pub use self::connection::{Connection, retry_while_busy};
+pub use self::requests::Prepared;
 pub use self::status::{Page, Status, Summary};
 pub use self::survey::Problem;
 use crate::error::Result;
@@ -54,14 +56,44 @@ impl Control {
     }
 
     fn read<T>(&self, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
-        self.session().aligned(Access::Read, work)
+        self.transact(Access::Read, work)
     }
 
     pub(crate) fn write<T>(&self, work: impl FnOnce(&mut Batch<'_>) -> Result<T>) -> Result<T> {
-        let mut session = self.session();
-        let result = session.aligned(Access::Write, work);
-        session.store.tidy(true);
-        result
+        self.transact(Access::Write, work)
+    }
+
+    /// What callers have committed in their own transactions is carried out first, so that every
+    /// call sees it even if no worker is running.
+    fn transact<T>(
+        &self,
+        access: Access,
+        work: impl FnOnce(&mut Batch<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let (mut session, mut work) = (self.session(), Some(work));
+        let mut attempt = |session: &mut Session, may_defer: bool| {
+            session.aligned(access, |batch| {
+                work.take_if(|_| !(may_defer && batch.has_requests))
+                    .map(|work| work(batch))
+                    .transpose()
+            })
+        };
+        let mut result = attempt(&mut session, true);
+        if let Ok(None) = result {
+            loop {
+                match requests::carry_out_waiting(&mut session, true) {
+                    Ok(true) => {}
+                    // A role that may only read can still look.
+                    Err(error) if access == Access::Write => return Err(error),
+                    _ => break,
+                }
+            }
+            result = attempt(&mut session, false);
+        }
+        if access == Access::Write {
+            session.store.tidy(true);
+        }
+        Ok(result?.expect("the work is not put off twice"))
     }
 
     /// A write that survives power loss once it has returned.

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::policy::prune;
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
-use crate::repository::{Batch, calendars, failures, retired};
+use crate::repository::{Batch, calendars, failures, requests, retired};
 use crate::schedule::{History, ScheduleId};
 use crate::store::Lock;
 use crate::time::{Span, Time};
@@ -49,6 +49,7 @@ impl Control {
             Vec::from_iter(routes.all()).into_iter().for_each(|route| routes.vacate(route));
             routes.save(batch.txn)?;
             retired::forget_old(batch.txn, batch.cx.now)?;
+            requests::forget_old(batch.txn, batch.cx.now)?;
             failures::forget_old(batch.txn, batch.cx.now)
         })?;
         self.in_turn(|batch| calendars::forget_unused(batch.txn))?;

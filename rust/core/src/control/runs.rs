@@ -43,6 +43,7 @@ impl Control {
                     args: run.args,
                     due: Due::At(run.scheduled_at),
                     unique: None,
+                    promised: None,
                 };
                 return Ok(enqueue(batch, &[again])?.remove(0));
             }
@@ -73,6 +74,12 @@ impl Control {
             }
             Ok(runs)
         })
+    }
+
+    /// The kept one-off of this handler that has this `unique`.
+    pub fn unique_run(&self, handler: &str, unique: &str) -> Result<Option<Record>> {
+        let key = runs::key_of(handler, unique);
+        self.write(|batch| Ok(kept(batch, &[Some(key.clone())])?.remove(&key)))
     }
 
     /// Returns false if the run had already finished.
@@ -108,29 +115,39 @@ fn add_run(
     Ok(schedule.record(schedule.runs[schedule.runs.len() - 1].clone()))
 }
 
-fn enqueue(batch: &mut Batch<'_>, one_offs: &[OneOff]) -> Result<Vec<Record>> {
-    let keys = Vec::from_iter(one_offs.iter().map(runs::unique_key));
+/// The kept one-offs that have these unique keys.
+pub(super) fn kept(
+    batch: &mut Batch<'_>,
+    keys: &[Option<String>],
+) -> Result<HashMap<String, Record>> {
     let kept =
         batch.runs_by_unique_key(&Vec::from_iter(keys.iter().flatten().map(String::as_str)))?;
-    let mut by_key = HashMap::default();
     let stored = batch.runs_by_id(&Vec::from_iter(kept.iter().map(|(_, id)| *id)), Lock::None)?;
     let by_id: HashMap<_, _> =
         records(batch, stored)?.into_iter().map(|it| (it.run.id, it)).collect();
-    for (key, id) in kept {
-        by_key.insert(key, by_id.get(&id).cloned().ok_or_else(|| batch.missing_run(id))?);
-    }
+    let record = |id| by_id.get(&id).cloned().ok_or_else(|| batch.missing_run(id));
+    kept.into_iter().map(|(key, id)| Ok((key, record(id)?))).collect()
+}
+
+/// Either all of them have a promised id, or none has.
+pub(super) fn enqueue(batch: &mut Batch<'_>, one_offs: &[OneOff]) -> Result<Vec<Record>> {
+    let keys = Vec::from_iter(one_offs.iter().map(runs::unique_key));
+    let mut by_key = kept(batch, &keys)?;
 
     // Counting first keeps the ids free of gaps.
     let new_keys: foldhash::HashSet<_> =
         keys.iter().flatten().filter(|key| !by_key.contains_key(*key)).collect();
     let count = new_keys.len() + keys.iter().filter(|key| key.is_none()).count();
-    let mut ids = batch.txn.new_ids(Sequence::Runs, count)?.into_iter();
+    let are_promised = one_offs.iter().any(|one_off| one_off.promised.is_some());
+    let mut ids =
+        batch.txn.new_ids(Sequence::Runs, if are_promised { 0 } else { count })?.into_iter();
     let mut route = (Arc::<str>::default(), Route::NONE);
     let each = one_offs.iter().zip(keys).map(|(one_off, key)| {
         if let Some(kept) = key.as_ref().and_then(|key| by_key.get(key)) {
             return kept.clone();
         }
-        let schedule = manage::enqueue(ids.next().unwrap_or_default(), one_off, &mut batch.cx);
+        let id = one_off.promised.map(|(id, _)| id).or_else(|| ids.next());
+        let schedule = manage::enqueue(id.unwrap_or_default(), one_off, &mut batch.cx);
         let record = schedule.record(schedule.runs[0].clone());
         if route.0 != one_off.handler {
             route = (one_off.handler.clone(), Route::of_handler(&one_off.handler));

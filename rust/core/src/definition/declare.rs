@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::args::read_args;
 use super::options::{MOST_AT_ONCE, Retention, Scope};
+use super::read_back;
 use super::value::{Given, Value, check_name};
 use super::when::{self, TimingReader};
 use super::{Catchup, Definition, Definitions, FOREVER, Options, Overlap};
@@ -49,6 +50,8 @@ pub struct OneOff {
     pub args: Option<Arc<str>>,
     pub due: Due,
     pub unique: Option<Arc<str>>,
+    /// Its run's id and the seed of its key, if those were given out before it was stored.
+    pub promised: Option<(i64, u64)>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -77,6 +80,22 @@ impl Declarer {
             timings: TimingReader::default(),
             definitions: Definitions::default(),
         }
+    }
+
+    /// One with the same settings, that remembers nothing.
+    pub fn twin(&self) -> Declarer {
+        Declarer::new(self.zone, self.groups.clone(), self.retention)
+    }
+
+    /// An added schedule with some of its options changed.
+    pub fn change(&mut self, old: &Declaration, changes: &Given) -> Result<Declaration> {
+        let mut given = old.definition.given();
+        let handler = old.definition.options.handler.as_deref().unwrap_or_default();
+        given.0.push(("handler".into(), Value::Text(handler.into())));
+        given
+            .0
+            .extend(old.args.as_deref().map(|args| ("args".into(), Value::Json(Ok(args.into())))));
+        self.declare(&old.name, &given.changed_by(changes), Flavor::Added)
     }
 
     pub fn declare(&mut self, name: &str, given: &Given, flavor: Flavor) -> Result<Declaration> {
@@ -119,6 +138,7 @@ impl Declarer {
         given.check_names(own.chain(Options::names(scopes)))?;
         let timing = self.timings.read(given, flavor, self.zone)?;
         let mut options = defaults(flavor, &timing.rule).with(given)?;
+        options.written = read_back::written(given, &timing.rule);
         // A line that asks for retries is safe to repeat.
         if flavor == Flavor::CrontabLine && options.retries > 0 && given.get("recoveries").is_none()
         {
@@ -170,6 +190,7 @@ impl Declarer {
             Ok(OneOff {
                 handler: handler.clone(),
                 due: given.read("at", Value::instant)?.map_or(Due::After(delay), Due::At),
+                promised: None,
                 unique: given.read("unique", Value::name)?,
                 args: given.read("args", read_args)?.flatten(),
                 definition: self.finish(given, timing, options.with(given)?)?,

@@ -4,6 +4,7 @@ mod args;
 mod declare;
 mod options;
 mod period;
+mod read_back;
 mod value;
 mod when;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use strum::{IntoStaticStr, VariantArray};
 
+use super::read_back::ToValue;
 use super::value::{Given, Value};
 use crate::error::Checked;
 use crate::time::{Span, Time};
@@ -78,6 +79,8 @@ pub(super) enum Scope {
     Declared,
     Added,
     OneOffs,
+    /// Users do not give it.
+    Internal,
 }
 
 /// Each entry is `name: type = default, reader, scope;`. From it come the field, the name that users
@@ -100,6 +103,13 @@ macro_rules! options {
             pub(super) fn names(scopes: &[Scope]) -> impl Iterator<Item = &'static str> + Clone {
                 const ALL: &[(&str, Scope)] = &[$((stringify!($name), Scope::$scope),)*];
                 ALL.iter().filter(|(_, scope)| scopes.contains(scope)).map(|(name, _)| *name)
+            }
+
+            /// Each of them, as a user would give it.
+            pub(super) fn values(&self, scopes: &[Scope]) -> Given {
+                let all = [$((stringify!($name), Scope::$scope, self.$name.to_value()),)*];
+                let wanted = all.into_iter().filter(|(_, scope, _)| scopes.contains(scope));
+                Given(wanted.map(|(name, _, value)| (name.into(), value)).collect())
             }
 
             /// Replaces each of these with what was given for it.
@@ -152,6 +162,8 @@ options! {
     deadline: Option<Span> = None, Value::positive_span, Schedules;
     /// Whether it has a URL to ping. The URL is a secret, and so is not stored.
     ping: bool = false, |value| value.secret_url().map(|_| true), Declared;
+    /// A period or a recurrence as it was written, in JSON, so that it can be read back and edited.
+    written: Option<Arc<str>> = None, Value::name, Internal;
 }
 
 fn retries(value: &Value) -> Checked<u32> {

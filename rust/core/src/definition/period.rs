@@ -36,7 +36,8 @@ impl Period {
     pub fn at(mut self, at: &Value) -> Checked<Period> {
         let entries = match at {
             Value::Map(entries) => entries.clone(),
-            Value::Text(text) => fields_in(text).ok_or("write a time such as '09:30' or ':15'")?,
+            Value::Text(text) => fields_in(text)
+                .ok_or("write a time such as '09:30' or ':15', or a mapping such as {'day': 15}")?,
             _ => return Err("it must be a time such as '09:30', or a mapping of fields".into()),
         };
         for (key, value) in &entries {
@@ -149,7 +150,7 @@ fn read(field: &str, value: &Value) -> Checked<i64> {
         "day" => from_either_end(28).map_err(|cause| {
             cause
                 + ", which every month has, or -1 for the last; a cron expression such as \
-                     '0 9 31 * *' leaves out the shorter months"
+                     '0 9 15,31 * *' takes any days, and leaves out months that lack them"
         }),
         "business_day" => from_either_end(31).map_err(|cause| cause + ", or -1 for the last"),
         "hour" => value.whole(0, 23).map(i64::from),

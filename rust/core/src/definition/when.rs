@@ -18,7 +18,7 @@ use crate::timing::rrule::Text;
 use crate::timing::zone::Zone;
 use crate::timing::{Rule, Timing, checked_interval};
 
-const KINDS: [&str; 5] = ["cron", "every", "once", "rrule", "after"];
+pub const KINDS: [&str; 5] = ["cron", "every", "once", "rrule", "after"];
 const DETAILS: [&str; 6] = ["at", "step", "timezone", "interval_from", "calendar", "when_closed"];
 const MOST_UPSTREAM: usize = 1_000;
 
@@ -27,6 +27,10 @@ const MOST_UPSTREAM: usize = 1_000;
 enum IntervalFrom {
     Fire,
     Finish,
+}
+
+pub fn is_period(kind: &str, value: &Value) -> bool {
+    kind == "every" && Period::named(value).is_some()
 }
 
 pub fn option_names() -> impl Iterator<Item = &'static str> + Clone {
@@ -53,7 +57,7 @@ impl TimingReader {
             given.only_if(
                 key,
                 period.is_some(),
-                "it goes with every='hour', 'day', 'week' or 'month'",
+                "it goes with every='hour', 'day', 'week' or 'month'; for every other week, add step=2",
             )?;
         }
         let is_interval = kind == "every" && period.is_none();
@@ -64,7 +68,12 @@ impl TimingReader {
         )?;
 
         let own_zone = given.read("timezone", Value::zone)?;
-        let mut zone = own_zone.unwrap_or(default_zone);
+        // Where `start` sets the phase, it is the first tick, and so brings its zone with it.
+        let sets_phase = kind == "rrule" || given.get("step").is_some();
+        let mut zone = own_zone.unwrap_or(match given.get("start") {
+            Some(Value::Zoned(_, zone)) if sets_phase && *zone != Zone::UTC => *zone,
+            _ => default_zone,
+        });
         let rule = match (kind, period) {
             (_, Some(period)) => self.period(given, period, zone)?,
             ("cron", _) => given.require(kind, |value| self.expression(value, flavor))?,
@@ -72,13 +81,9 @@ impl TimingReader {
             ("after", _) => Rule::After(given.require(kind, upstream)?),
             ("rrule", _) => {
                 let start = given.read("start", Value::instant)?;
-                let of_start = match given.get("start") {
-                    Some(Value::Zoned(_, zone)) if *zone != Zone::UTC => Some(*zone),
-                    _ => None,
-                };
                 given.require(kind, |value| {
                     let text = Text::parse(value.text()?)?;
-                    zone = text.zone(own_zone)?.or(of_start).unwrap_or(default_zone);
+                    zone = text.zone(own_zone)?.unwrap_or(zone);
                     Ok(Rule::Civil(Arc::new(text.into_recurrence(zone, start)?)))
                 })?
             }
@@ -172,7 +177,7 @@ fn upstream(value: &Value) -> Checked<Arc<[Arc<str>]>> {
 fn interval(every: &Value) -> Checked<Span> {
     let span = every.signed_span().map_err(|cause| match every.text() {
         Ok(text) if Cron::parse(text).is_ok() => format!("use cron={}", quoted(text)),
-        _ => cause + "; the calendar periods are 'hour', 'day', 'week' and 'month'",
+        _ => cause + "; the calendar periods are 'hour', 'day', 'week' and 'month', with step for several",
     })?;
     checked_interval(span)
 }

@@ -37,8 +37,9 @@ use self::remote::Request;
 use self::scheduler::Scheduler;
 pub use self::settings::{Drive, Settings};
 pub use self::test_clock::TestClock;
+use crate::control::requests;
 use crate::dispatch::Dispatcher;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::os::Process;
 use crate::policy::Level;
 use crate::repository::calendars;
@@ -234,6 +235,11 @@ impl Engine {
             self.scheduler.refresh();
             self.look()?;
         }
+        if self.phase == Phase::Running
+            && std::mem::take(&mut self.scheduler.next_work.has_requests)
+        {
+            self.carry_out_requests()?;
+        }
         if self.scheduler.work(&mut self.session)? {
             self.note_eviction();
         }
@@ -242,6 +248,22 @@ impl Engine {
         }
         self.look()?;
         self.wind_down()
+    }
+
+    /// A request that meets a locked row is tried again at the next look, and holds up no step.
+    fn carry_out_requests(&mut self) -> Result<()> {
+        let has_more = match requests::carry_out_waiting(&mut self.session, false) {
+            Err(Error::Busy(_)) => return Ok(()),
+            has_more => has_more?,
+        };
+        self.scheduler.refresh();
+        self.look()?;
+        self.scheduler.next_work.has_requests = false;
+        self.scheduler.is_stale = has_more;
+        if has_more {
+            self.dispatcher.wake_engine();
+        }
+        Ok(())
     }
 
     fn tidy(&mut self) -> Result<()> {

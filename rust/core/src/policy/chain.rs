@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::overlap::BACKLOG_CAP;
+use super::overlap::{BACKLOG_CAP, end_retries};
 use super::{Context, FIRST_PROVISIONAL_ID, alerts, deadline};
+use crate::definition::FOREVER;
 use crate::run::{Cause, Run, RunState};
 use crate::schedule::{Lane, Schedule, Used};
 use crate::text::{last_line, quoted};
@@ -24,6 +25,8 @@ pub struct Ending {
     pub ready_at: Time,
     /// Why those that follow cannot run, unless it succeeded.
     pub obstacle: Option<Arc<str>>,
+    /// It is no ending: the tick is being done again, so what was heard of it no longer counts.
+    pub is_restart: bool,
 }
 
 /// The schedules that a follower has heard from for one tick, and whether each succeeded.
@@ -38,8 +41,24 @@ impl Ending {
             is_current: alerts::is_current(schedule, run),
             ready_at: run.ready_at,
             obstacle: (run.state != RunState::Succeeded).then(|| obstacle(schedule, run)),
+            is_restart: false,
         }
     }
+}
+
+/// Tells those that follow the schedule that one of its ticks is being done again.
+pub(super) fn restart(schedule: &Schedule, tick: Time, cx: &mut Context) {
+    let (schedule, ready_at) = (schedule.name.clone(), cx.now);
+    let news = Ending {
+        schedule,
+        tick,
+        count: 1,
+        is_current: false,
+        ready_at,
+        obstacle: None,
+        is_restart: true,
+    };
+    cx.endings.iter_mut().for_each(|endings| endings.push(news.clone()));
 }
 
 fn obstacle(schedule: &Schedule, run: &Run) -> Arc<str> {
@@ -77,7 +96,12 @@ pub fn follow(
     if follower.state.removed || !is_in_bounds || !upstream.contains(&ending.schedule) {
         return;
     }
-    heard.retain(|name, _| upstream.contains(name));
+    heard.retain(|name, _| {
+        upstream.contains(name) && !(ending.is_restart && *name == ending.schedule)
+    });
+    if ending.is_restart {
+        return restart(follower, tick, cx);
+    }
     let is_explained = heard.iter().any(|(name, succeeded)| !succeeded && *name != ending.schedule);
     heard.insert(ending.schedule.clone(), ending.obstacle.is_none());
     let is_ready = heard.len() == upstream.len() && heard.values().all(|succeeded| *succeeded);
@@ -106,6 +130,10 @@ pub fn follow(
         cx.add_run(follower, cause, tick).count = ending.count;
         return cx.finish(follower, follower.runs.len() - 1, RunState::Skipped, cx.now, obstacle);
     }
+    // Endless retries of one tick must not hold up all that come after it.
+    if ending.is_current && options.retries == FOREVER {
+        end_retries(follower, cx);
+    }
     let late_at = deadline::of_tick(follower, tick).filter(|_| ending.is_current);
     let ready_at = match options.jitter {
         jitter if jitter > Span::ZERO && ending.is_current => {
@@ -124,11 +152,12 @@ mod tests {
     use crate::policy::fixture::Case;
 
     /// Each word is the end of a run: a capital for a success, and a small letter for a failure.
+    /// With `!`, that schedule starts the tick again.
     fn rows_after(endings: &str) -> String {
         let Case { schedule: mut follower, mut cx } = Case::new("after=a,b");
         let mut heard = Heard::new();
         for word in endings.split(' ') {
-            let schedule = word.to_lowercase();
+            let schedule = word.to_lowercase().replace('!', "");
             let ending = Ending {
                 obstacle: (schedule == word).then(|| "it failed".into()),
                 schedule: schedule.into(),
@@ -136,6 +165,7 @@ mod tests {
                 count: 1,
                 is_current: true,
                 ready_at: cx.now,
+                is_restart: word.ends_with('!'),
             };
             follow(&mut follower, &mut heard, &ending, false, &mut cx);
         }
@@ -151,6 +181,8 @@ mod tests {
             ("B A", "pending"),
             ("A B A", "pending"),
             ("A B B A", "pending pending"),
+            ("A a! B", ""),
+            ("A b! B", "pending"),
             ("a b", "skipped"),
             ("a B A", "skipped pending"),
             ("a b A", "skipped"),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::overlap::{self, BACKLOG_CAP};
-use super::{CANCELLED_ON_REQUEST, Context, plan};
+use super::{CANCELLED_ON_REQUEST, Context, chain, plan};
 use crate::definition::{Due, OneOff, Overlap, overlay_args};
 use crate::error::{Error, Result};
 use crate::run::{Cause, Run, RunId, RunState};
@@ -72,6 +72,7 @@ pub fn trigger(schedule: &mut Schedule, args: Option<&str>, cx: &mut Context) ->
 
 /// Adds a manual run with the time and args of a finished one. It waits for its turn.
 pub fn rerun(schedule: &mut Schedule, run: &Run, cx: &mut Context) -> Result<()> {
+    chain::restart(schedule, run.scheduled_at, cx);
     add_manual(schedule, run.scheduled_at, run.args.clone(), cx)
 }
 
@@ -100,7 +101,7 @@ pub fn enqueue(id: RunId, one_off: &OneOff, cx: &mut Context) -> Schedule {
     };
     let mut run = Run::new(id, Cause::Enqueued, scheduled_at, cx.now);
     (run.ready_at, run.args) = (scheduled_at.max(cx.now), one_off.args.clone());
-    run.key_seed = cx.rng.u64(..);
+    run.key_seed = one_off.promised.map_or_else(|| cx.rng.u64(..), |(_, seed)| seed);
     let (name, definition) = (one_off.handler.clone(), one_off.definition.clone());
     Schedule { runs: vec![run], ..Schedule::new(Owner::OneOff(id), name, definition) }
 }
@@ -143,6 +144,7 @@ pub fn backfill(
         return Err(refuse("one backfill is 10,000 ticks at most; split the range".into()));
     }
     for tick in &ticks {
+        chain::restart(schedule, *tick, cx);
         cx.add_run(schedule, Cause::Backfill, *tick).ready_at = cx.now.max(*tick);
     }
     Ok(ticks.len())

@@ -44,7 +44,7 @@ pub(super) fn admit(
 pub(super) fn end_retries(schedule: &mut Schedule, cx: &mut Context) {
     for position in 0..schedule.runs.len() {
         let run = &schedule.runs[position];
-        if run.retrying && run.cause != Cause::Backfill {
+        if run.retrying && !matches!(run.cause, Cause::Backfill | Cause::AfterBackfill) {
             cx.finish(schedule, position, RunState::Failed, cx.now, run.error.clone());
         }
     }

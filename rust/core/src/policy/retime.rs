@@ -8,7 +8,8 @@ use super::{Context, manage, plan};
 use crate::definition::Definition;
 use crate::schedule::{Dropped, Plan, Schedule};
 use crate::time::{Span, Time};
-use crate::timing::Rule;
+use crate::timing::calendar::CalendarId;
+use crate::timing::{Rule, Timing};
 
 /// A `start` this close before its declaration is taken for `now()`, and keeps the phase.
 const JUST_NOW: Span = Span::MINUTE;
@@ -55,8 +56,39 @@ pub fn change_definition(
             // Another process may have fired since this one read the clock.
             let fired = schedule.state.used.map(|used| used.tick.min(used.at));
             plan::start_over(schedule, cx.now.max(fired.unwrap_or(cx.now)), cx);
+            follow_moved_tick(schedule, &old.timing, planned, cx);
         }
         None => take_new_phase(schedule, cx),
+    }
+}
+
+/// A new calendar can move a tick across the present. It must then be neither lost nor repeated.
+fn follow_moved_tick(
+    schedule: &mut Schedule,
+    old: &Timing,
+    planned: Option<Plan>,
+    cx: &mut Context,
+) {
+    const FURTHEST_MOVE: Span = Span(Span::DAY.0 * 31);
+    let definition = schedule.definition.clone();
+    let (new, specs) = (&definition.timing, [old.spec(), definition.timing.spec()]);
+    let [before, now] = specs.each_ref().map(|it| CalendarId::split(it).map(|(a, _, b)| (a, b)));
+    let Some(planned) = planned.filter(|_| before.is_some() && before == now) else { return };
+    let has = |timing: &Timing, tick: Time| timing.after(tick - Span::MICROSECOND) == Some(tick);
+    let used = schedule.state.used.map(|used| used.tick);
+
+    let since = used.unwrap_or(Time::MIN).max(planned.tick - FURTHEST_MOVE);
+    let mut passed = new.ticks_from(since).skip(1).take_while(|tick| *tick <= cx.now);
+    if !has(new, planned.tick)
+        && let Some(moved) = passed.find(|tick| !has(old, *tick))
+    {
+        return plan::set(schedule, Some(moved), cx);
+    }
+    let next = schedule.state.plan.map(|plan| plan.tick);
+    if let Some(next) = next.filter(|next| *next < planned.tick && !has(old, *next))
+        && used.is_some_and(|used| !has(new, used))
+    {
+        plan::set(schedule, new.after(next), cx);
     }
 }
 

@@ -36,6 +36,7 @@ pub enum Kind {
     Calendar,
     Unreadable,
     Crontab,
+    Refused,
 }
 
 /// Whether anybody is there to run a schedule.
@@ -203,13 +204,16 @@ impl Finding {
                  restart, or list the dates in `closed`",
                 date(last)
             ),
-            Finding::Failing(Failing { is_final, .. }) => {
+            Finding::Failing(Failing { is_final, run, .. }) => {
                 let error = last_line(schedule.state.last_error.as_deref().unwrap_or_default());
                 let how_often = match schedule.state.failures {
                     0 | 1 => String::new(),
                     times => format!(" {} in a row", counted(times, "time")),
                 };
                 let next = match is_final {
+                    true if !definition.timing.rule.upstream().is_empty() => {
+                        format!(", then carry on with `zenzip rerun {run}`")
+                    }
                     true => format!(", then run it again with `zenzip trigger {name}`"),
                     false => String::new(),
                 };

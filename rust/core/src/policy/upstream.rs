@@ -11,8 +11,9 @@ use crate::text::quoted;
 use crate::time::{Span, Time};
 use crate::timing::Rule;
 
-/// How many ticks are compared in search of one that several schedules share.
-const TICKS_COMPARED: usize = 5_000;
+/// How many ticks are compared in search of one that several schedules share. It is few enough to
+/// notice daily schedules in two zones that have drifted apart for the summer.
+const TICKS_COMPARED: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
@@ -124,9 +125,11 @@ impl Fault {
                 format!("runs after {}, which no process declares now; correct `after`", name(at))
             }
             Fault::Cycle => "is part of a cycle, and so never runs; correct `after`".into(),
-            Fault::NoCommonTick => "runs after schedules whose ticks never coincide; give them \
+            Fault::NoCommonTick => {
+                "runs after schedules whose coming ticks never coincide; give them \
                                     the same timing, or have them follow one schedule"
-                .into(),
+                    .into()
+            }
         }
     }
 }

@@ -206,7 +206,10 @@ impl Batch<'_> {
 }
 
 /// Sorts endings by the schedules that follow them.
-fn address(txn: &mut dyn Txn, endings: Vec<Ending>) -> Result<Mail> {
+fn address(txn: &mut dyn Txn, mut endings: Vec<Ending>) -> Result<Mail> {
+    // A restart reaches a follower by every path that leads there.
+    let mut restarts = BTreeSet::new();
+    endings.retain(|it| !it.is_restart || restarts.insert((it.schedule.clone(), it.tick)));
     let names = Vec::from_iter(BTreeSet::from_iter(endings.iter().map(|it| &*it.schedule)));
     let mut followers = HashMap::<String, Vec<ScheduleId>>::default();
     if !names.is_empty() {

@@ -16,6 +16,7 @@ pub mod find;
 mod history;
 mod load;
 pub mod next_work;
+pub mod requests;
 pub mod retired;
 pub mod routes;
 pub mod runs;
@@ -50,6 +51,8 @@ pub struct Batch<'a> {
     /// Boxed, since they are large and move in and out of the cache.
     pub entries: Vec<Box<Entry>>,
     pub unreadable: &'a mut UnreadableRows,
+    /// Whether the inbox has requests. Only an aligned transaction knows.
+    pub has_requests: bool,
     definitions: &'a mut Definitions,
     positions: HashMap<Owner, usize>,
     /// The states as they were loaded, end to end, to tell which have changed.
@@ -151,6 +154,7 @@ impl<'a> Batch<'a> {
             cx,
             entries,
             unreadable,
+            has_requests: false,
             definitions,
             positions,
             loaded_states,

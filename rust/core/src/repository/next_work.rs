@@ -1,5 +1,6 @@
 //! All that an engine needs to know in order to sleep, from one query.
 
+use super::requests::ANY_WAITING;
 use super::routes::{MUST_DECLARE, Route, STANDBY, executor_from};
 use super::unreadable::{UnreadableRows, except};
 use super::workers;
@@ -22,6 +23,7 @@ pub struct NextWork {
     pub check_at: Option<Time>,
     /// Whether this worker must declare schedules again, because a later declarer has left.
     pub must_declare: bool,
+    pub has_requests: bool,
     /// The query, and the unreadable rows that it leaves out.
     sql: Option<(String, UnreadableRows)>,
 }
@@ -51,6 +53,7 @@ const SCHEDULES: i64 = 2;
 const ONE_OFFS: i64 = 3;
 const CHECK: i64 = 4;
 const INHERITANCE: i64 = 5;
+const REQUESTS: i64 = 6;
 
 /// A table that finds the queues, and a query for their rows. The recursion hops from group to
 /// group along the index, without reading the rows between.
@@ -96,6 +99,8 @@ fn query(unreadable: &UnreadableRows) -> String {
          SELECT NULL, (SELECT min(posted_at) FROM cron_ending), (SELECT min(expires_at) FROM cron_join),
                 NULL, NULL, {CHECK}, NULL
          UNION ALL
+         SELECT NULL, {ANY_WAITING}, NULL, NULL, NULL, {REQUESTS}, NULL
+         UNION ALL
          SELECT NULL, NULL, NULL, NULL, NULL, {INHERITANCE}, NULL
          FROM cron_route WHERE worker = $1 AND flags & {MUST_DECLARE} <> 0"
     )
@@ -125,6 +130,7 @@ impl NextWork {
                     new.check_at =
                         [new.check_at, row.time(1)?, row.time(2)?].into_iter().flatten().min()
                 }
+                REQUESTS => new.has_requests = row.maybe_int(1)?.is_some(),
                 INHERITANCE => new.must_declare = true,
                 ROUTE => {
                     let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));

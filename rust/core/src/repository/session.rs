@@ -5,13 +5,14 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::unreadable::UnreadableRows;
-use super::{Batch, Cache, upgrade, workers};
+use super::{Batch, Cache, requests, upgrade};
 use crate::clock::Clock;
 use crate::definition::Definitions;
 use crate::error::Result;
 use crate::event::Ping;
 use crate::policy::{Context, Log};
-use crate::store::{Access, Address, FORMAT, Role, Store};
+use crate::store::{Access, Address, FORMAT, Query, Role, Store};
+use crate::time::Time;
 
 pub struct Session {
     pub store: Box<dyn Store>,
@@ -107,7 +108,13 @@ impl Session {
         let (clock, remote) = (self.clock.clone(), self.store.is_remote());
         self.with(access, |batch| {
             if remote {
-                clock.align(clock.wall(), workers::store_time(batch.txn)?);
+                let (asked, sql) =
+                    (clock.wall(), format!("SELECT cron_now(), {}", requests::ANY_WAITING));
+                batch.txn.select(Query::new(&sql, &[]), &mut |row| {
+                    clock.align(asked, Time(row.int(0)?));
+                    batch.has_requests = row.maybe_int(1)?.is_some();
+                    Ok(())
+                })?;
                 batch.cx.now = clock.now();
             }
             work(batch)

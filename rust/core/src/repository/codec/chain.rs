@@ -14,6 +14,7 @@ struct StoredEnding {
     is_current: bool,
     ready_at: i64,
     obstacle: Option<String>,
+    is_restart: bool,
 }
 
 pub fn encode_ending(ending: &Ending) -> String {
@@ -24,6 +25,7 @@ pub fn encode_ending(ending: &Ending) -> String {
         is_current: ending.is_current,
         ready_at: ending.ready_at.0,
         obstacle: ending.obstacle.as_deref().map(String::from),
+        is_restart: ending.is_restart,
     };
     serde_json::to_string(&stored).expect("it is plain data")
 }
@@ -37,6 +39,7 @@ pub fn decode_ending(text: &str) -> Option<Ending> {
         is_current: stored.is_current,
         ready_at: Time(stored.ready_at).in_range().ok()?,
         obstacle: stored.obstacle.map(Into::into),
+        is_restart: stored.is_restart,
     })
 }
 

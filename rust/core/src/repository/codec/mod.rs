@@ -7,6 +7,7 @@
 mod chain;
 mod event;
 mod past;
+mod request;
 mod run;
 mod state;
 mod trouble;
@@ -15,6 +16,7 @@ use prost::Message;
 
 pub use self::chain::{decode_ending, decode_heard, encode_ending, encode_heard};
 pub use self::event::{decode_digest, decode_event, encode_digest, encode_event};
+pub use self::request::{Request, decode_request, encode_request};
 pub use self::run::{decode_attempt, decode_run, encode_attempt, encode_run};
 pub use self::state::{Page, decode_page, decode_state, encode_page, encode_state};
 use crate::error::Checked;

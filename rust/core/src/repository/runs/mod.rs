@@ -119,7 +119,11 @@ impl Batch<'_> {
 
 /// What no two kept one-offs may share. A name never holds a line break.
 pub fn unique_key(one_off: &OneOff) -> Option<String> {
-    one_off.unique.as_ref().map(|unique| format!("{}\n{unique}", one_off.handler))
+    one_off.unique.as_ref().map(|unique| key_of(&one_off.handler, unique))
+}
+
+pub fn key_of(handler: &str, unique: &str) -> String {
+    format!("{handler}\n{unique}")
 }
 
 /// The first one-off of each handler and group. It hops along the index, past the rest.

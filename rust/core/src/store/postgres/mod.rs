@@ -13,6 +13,7 @@ use tokio_postgres::error::SqlState;
 
 pub use self::connect::{Server, is_option};
 use self::link::Link;
+pub use self::schema::qualify;
 use self::txn::{DURABLE, Transaction};
 use super::{Access, Role, Store, Txn, WaitCallback, wrong_format};
 use crate::error::{Error, Result};

@@ -158,6 +158,31 @@ CREATE TABLE cron_join (
 );
 CREATE INDEX cron_join_expiry ON cron_join (expires_at);
 
+-- Changes that callers have made in their own transactions, and the order of their commits.
+CREATE TABLE cron_request (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name       text,
+    request    text NOT NULL,
+    refused_at bigint,
+    error      text
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+CREATE INDEX cron_request_name ON cron_request (name) WHERE name IS NOT NULL;
+CREATE INDEX cron_request_refused ON cron_request (refused_at) WHERE refused_at IS NOT NULL;
+
+CREATE TABLE cron_commit (
+    position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    request  bigint NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.05);
+
+CREATE FUNCTION cron_note_commit() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE format('INSERT INTO %I.cron_commit (request) VALUES ($1)', TG_TABLE_SCHEMA) USING NEW.id;
+    PERFORM pg_notify(TG_TABLE_SCHEMA, '');
+    RETURN NULL;
+END $$;
+CREATE CONSTRAINT TRIGGER cron_request_committed AFTER INSERT ON cron_request
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION cron_note_commit();
+
 CREATE TABLE cron_counter (
     shard bigint,
     key   bigint,

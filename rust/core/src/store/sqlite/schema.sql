@@ -151,6 +151,10 @@ CREATE TABLE cron_join (
 ) WITHOUT ROWID;
 CREATE INDEX cron_join_expiry ON cron_join (expires_at);
 
+-- Only PostgreSQL has rows in these two.
+CREATE TABLE cron_request (id INTEGER PRIMARY KEY, refused_at INTEGER, error TEXT);
+CREATE TABLE cron_commit (position INTEGER PRIMARY KEY);
+
 CREATE TABLE cron_counter (
     shard INTEGER NOT NULL,
     key   INTEGER NOT NULL,

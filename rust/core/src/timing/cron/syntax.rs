@@ -58,8 +58,8 @@ impl Fields {
                 0 => "with ?, a weekday number is ambiguous: Quartz has no 0; write SUN".into(),
                 _ => format!(
                     "with ?, a weekday number is ambiguous: Quartz reads {number} as {quartz} and \
-                     cron as {cron}; use a name such as {}",
-                    cron[..3].to_uppercase()
+                     cron as {cron}; write the names, such as {} for Quartz's meaning",
+                    quartz[..3].to_uppercase()
                 ),
             });
         }
