@@ -137,6 +137,17 @@ def test_two_transactions_with_one_unique_give_one_run(apps, store, connect):
     assert len({run.wait(10).id for run in runs}) == len(states(app, "mail")) == 1
 
 
+def test_updates_that_wait_keep_each_others_changes(client, connect):
+    client.add("a", "@daily", handler="h", args={"n": 1}, timeout="1m")
+    with connect() as held:
+        client.update("a", {"every": "week", "at": {"weekday": "tuesday"}}, connection=held)
+        client.update("a", retries=2, timeout=None, connection=held)
+        client.update("a", args={"n": 2})
+    status = client.status("a")
+    kept = {key: status.options[key] for key in ("every", "retries", "timeout")}
+    assert (kept, status.args) == ({"every": "week", "retries": 2, "timeout": None}, {"n": 2})
+
+
 def test_many_changes_in_one_transaction(client, connect):
     with connect() as held:
         runs = client.enqueue_many(({"handler": "h"} for _ in range(2_500)), connection=held)

@@ -234,12 +234,12 @@ class Controls(Protocol):
     ) -> None:
         """Changes only the given options of an added schedule. `None` restores a default."""
         changes = {**options} if handler is None else {"handler": handler, **options}
-        connection, declarer = self._transaction(connection), self._store.declarer
-        changed = self._control().update(name, spec, changes, declarer, connection is None)
-        if connection is None:
+        control, declarer = self._control(), self._store.declarer
+        if (connection := self._transaction(connection)) is None:
+            control.update(name, spec, changes, declarer, True)
             self._scheduler.notify_change()
         else:
-            self._add([changed], connection)
+            self._post(connection, partial(control.prepare_update, name, spec, changes, declarer))
 
     def remove(self, name: str, *, connection: object = None) -> None:
         """Deletes an added schedule, with its pending runs and history. Running runs finish.

@@ -27,7 +27,7 @@ _YIELDING = [("TIMING", 20), ("CAUSE", 9), ("STATE", 9), ("TIMING", 12)]
 _COLORS = {
     **dict.fromkeys(["ok", "succeeded"], "green"),
     **dict.fromkeys(["error", "failed", "failing", "stuck", "blocked", "overdue"], "red"),
-    **dict.fromkeys(["crontab", "upstream", "calendar"], "red"),
+    **dict.fromkeys(["crontab", "upstream", "calendar", "refused"], "red"),
     **dict.fromkeys(["warning", "missed", "late", "skipped", "paused", "dormant"], "yellow"),
     **dict.fromkeys(["running", "pending"], "cyan"),
 }

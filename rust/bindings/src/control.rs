@@ -237,6 +237,18 @@ impl Control {
         self.call(py, |control| control.prepare_add(&additions.0)).map(Prepared)
     }
 
+    fn prepare_update(
+        &self,
+        name: &Bound<'_, PyAny>,
+        spec: &Bound<'_, PyAny>,
+        options: &Bound<'_, PyMapping>,
+        declarer: &Declarer,
+    ) -> PyResult<Prepared> {
+        let (changes, declarer) = (given(spec, options)?, declarer.twin());
+        self.by_name(name, |control, name| control.prepare_update(name, &changes, &declarer))
+            .map(Prepared)
+    }
+
     fn prepare_remove(&self, name: &Bound<'_, PyAny>) -> PyResult<Prepared> {
         self.by_name(name, control::Control::prepare_remove).map(Prepared)
     }

@@ -81,7 +81,7 @@ pub(super) fn remove(batch: &mut Batch<'_>, name: &str) -> Result<()> {
     }
 }
 
-fn changed(
+pub(super) fn changed(
     batch: &mut Batch<'_>,
     name: &str,
     changes: &Given,

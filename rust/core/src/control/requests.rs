@@ -5,7 +5,7 @@ use foldhash::HashSet;
 
 use super::added::{self, INSTEAD_OF_REMOVING, IsServed};
 use super::{Control, runs};
-use crate::definition::{Declaration, Due, OneOff};
+use crate::definition::{Declaration, Declarer, Due, Given, OneOff};
 use crate::error::{Error, Result};
 use crate::policy::define::{self, Rival};
 use crate::policy::manage;
@@ -61,6 +61,23 @@ impl Control {
                 (Some(it.name.to_string()), codec::encode_request(Request::Add(it.clone())))
             };
             prepared.rows.extend(declarations.iter().map(row));
+            Ok(())
+        })
+    }
+
+    pub fn prepare_update(
+        &self,
+        name: &str,
+        changes: &Given,
+        declarer: &Declarer,
+    ) -> Result<Prepared> {
+        self.prepare(|batch, prepared| {
+            let new = added::changed(batch, name, changes, declarer, Lock::None)?;
+            batch.clear();
+            check_additions(batch, std::slice::from_ref(&new), &|_, _| Ok(false))?;
+            let options = changes.0.iter().map(|(option, _)| option.clone()).collect();
+            let request = codec::encode_request(Request::Update(new, options));
+            prepared.rows.push((Some(name.into()), request));
             Ok(())
         })
     }
@@ -165,6 +182,15 @@ fn carry_out(batch: &mut Batch<'_>, requests: &[Request]) -> Result<()> {
         match request {
             Request::Enqueue(one_off) => one_offs.push(one_off),
             Request::Add(declaration) => declarations.push(declaration),
+            Request::Update(it, options) => {
+                let declarer = Declarer::new(it.definition.timing.zone, None, None);
+                let changes = it.given().only(&options);
+                match added::changed(batch, &it.name, &changes, &declarer, Lock::Wait) {
+                    Err(Error::UnknownSchedule(_)) => {}
+                    new => declarations.push(new?),
+                }
+                batch.clear();
+            }
             Request::Remove(name) => match added::remove(batch, &name) {
                 Err(Error::UnknownSchedule(_)) => {}
                 removed => removed?,

@@ -89,13 +89,7 @@ impl Declarer {
 
     /// An added schedule with some of its options changed.
     pub fn change(&mut self, old: &Declaration, changes: &Given) -> Result<Declaration> {
-        let mut given = old.definition.given();
-        let handler = old.definition.options.handler.as_deref().unwrap_or_default();
-        given.0.push(("handler".into(), Value::Text(handler.into())));
-        given
-            .0
-            .extend(old.args.as_deref().map(|args| ("args".into(), Value::Json(Ok(args.into())))));
-        self.declare(&old.name, &given.changed_by(changes), Flavor::Added)
+        self.declare(&old.name, &old.given().changed_by(changes), Flavor::Added)
     }
 
     pub fn declare(&mut self, name: &str, given: &Given, flavor: Flavor) -> Result<Declaration> {

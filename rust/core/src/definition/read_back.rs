@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::options::Scope;
 use super::value::{Given, Value};
-use super::{Catchup, Definition, FOREVER, Isolation, Overlap, Retention, when};
+use super::{Catchup, Declaration, Definition, FOREVER, Isolation, Overlap, Retention, when};
 use crate::time::{Span, Time};
 use crate::timing::Rule;
 use crate::timing::calendar::CalendarId;
@@ -106,7 +106,23 @@ impl Definition {
     }
 }
 
+impl Declaration {
+    /// Every option of an added schedule.
+    pub fn given(&self) -> Given {
+        let mut given = self.definition.given();
+        given.0.push(("handler".into(), self.definition.options.handler.to_value()));
+        given.0.extend(self.args.as_deref().map(|it| ("args".into(), Value::Json(Ok(it.into())))));
+        given
+    }
+}
+
 impl Given {
+    /// Those with these names. One that is absent is given as `None`.
+    pub fn only(&self, names: &[String]) -> Given {
+        let value = |name| self.get(name).cloned().unwrap_or(Value::Nothing);
+        Given(names.iter().map(|name| (name.clone(), value(name))).collect())
+    }
+
     /// Lays `changes` over these. `None` puts an option back to its default, and another kind of
     /// timing replaces the old one.
     pub fn changed_by(mut self, changes: &Given) -> Given {

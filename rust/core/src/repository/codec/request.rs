@@ -15,6 +15,8 @@ pub enum Request {
     /// It has a promised id, and is due at a time.
     Enqueue(OneOff),
     Add(Declaration),
+    /// Of this schedule, only the named options are taken.
+    Update(Declaration, Vec<String>),
     Remove(Arc<str>),
 }
 
@@ -35,6 +37,8 @@ enum Stored {
         retention: Option<Retention>,
         renamed_from: Option<Arc<str>>,
         calendar: Option<(Recipe, Option<Arc<Holidays>>)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        only: Option<Vec<String>>,
     },
     Remove(Arc<str>),
 }
@@ -46,18 +50,19 @@ pub fn encode_request(request: Request) -> String {
             let definition = definition.stored().into();
             Stored::Enqueue { run: promised.unwrap_or_default(), definition, args, at, unique }
         }
-        Request::Add(Declaration { name, definition, args, retention, renamed_from, .. }) => {
-            let calendar = definition
-                .timing
-                .rule
-                .calendar()
-                .map(|it| (it.recipe.clone(), it.holidays.clone()));
-            let definition = definition.stored().into();
-            Stored::Add { name, definition, args, retention, renamed_from, calendar }
-        }
+        Request::Add(declaration) => addition(declaration, None),
+        Request::Update(declaration, options) => addition(declaration, Some(options)),
         Request::Remove(name) => Stored::Remove(name),
     };
     serde_json::to_string(&stored).expect("it is plain data")
+}
+
+fn addition(declaration: Declaration, only: Option<Vec<String>>) -> Stored {
+    let Declaration { name, definition, args, retention, renamed_from, .. } = declaration;
+    let calendar = definition.timing.rule.calendar();
+    let calendar = calendar.map(|it| (it.recipe.clone(), it.holidays.clone()));
+    let definition = definition.stored().into();
+    Stored::Add { name, definition, args, retention, renamed_from, calendar, only }
 }
 
 pub fn decode_request(text: &str, definitions: &mut Definitions) -> Checked<Request> {
@@ -68,20 +73,17 @@ pub fn decode_request(text: &str, definitions: &mut Definitions) -> Checked<Requ
             let due = Due::At(Time(at).in_range()?);
             Request::Enqueue(OneOff { handler, definition, args, due, unique, promised: Some(run) })
         }
-        Stored::Add { name, definition, args, retention, renamed_from, calendar } => {
+        Stored::Add { name, definition, args, retention, renamed_from, calendar, only } => {
             if let Some((recipe, holidays)) = calendar {
                 let calendar = Calendar::new(recipe, holidays)?;
                 definitions.calendars.insert(calendar.id, Arc::new(calendar));
             }
             let definition = definitions.parse(&definition)?;
-            Request::Add(Declaration {
-                name,
-                definition,
-                args,
-                retention,
-                renamed_from,
-                ping: None,
-            })
+            let it = Declaration { name, definition, args, retention, renamed_from, ping: None };
+            match only {
+                Some(options) => Request::Update(it, options),
+                None => Request::Add(it),
+            }
         }
         Stored::Remove(name) => Request::Remove(name),
     })
