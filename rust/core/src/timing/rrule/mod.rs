@@ -89,8 +89,8 @@ impl Civil for Recurrence {
         let lists = |list: &[i64]| {
             list.partition_point(|at| *at <= from) != list.partition_point(|at| *at <= to)
         };
-        let is_plain = !(lists(added) || lists(left_out))
-            && !(self.is_day_left_out(from + 1) || self.is_day_left_out(to));
+        let ends_are_left_out = self.is_day_left_out(from + 1) || self.is_day_left_out(to);
+        let is_plain = !(lists(added) || lists(left_out) || ends_are_left_out);
         let quickly = self.pattern.as_ref().filter(|_| is_plain).and_then(|it| it.count(from, to));
         quickly.unwrap_or_else(|| civil::count_one_by_one(self, from, to))
     }
