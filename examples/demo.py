@@ -13,7 +13,10 @@ app = zenzip.App(os.environ.get("ZENZIP_STORE", "demo.db"))
 def show(tick: zenzip.Tick) -> None:
     late = (datetime.now(UTC) - tick.scheduled_at).total_seconds() * 1000
     when = f"{tick.scheduled_at:%H:%M:%S %Z}"
-    print(f"{tick.schedule:<10} {when:<13} {tick.cause:<8} {late:9.1f} ms late", flush=True)
+    # One write, so that two handlers never share a line.
+    print(
+        f"{tick.schedule:<10} {when:<13} {tick.cause:<8} {late:9.1f} ms late\n", end="", flush=True
+    )
 
 
 app.schedule("heartbeat", {"every": "2s"}, show)

@@ -28,7 +28,9 @@ def test_the_demo_carries_on_after_a_restart(launch):
     first.expect("tokyo")
     assert first.stop() == 0
     second = launch.python(EXAMPLES / "demo.py")
-    assert int(second.expect("heartbeat:")[2]) == len(first.said("heartbeat"))
+    # A tick may fire just as it starts.
+    earlier = len(first.said("heartbeat"))
+    assert int(second.expect("heartbeat:")[2]) - earlier in (0, 1)
     second.expect("heartbeat")
 
 

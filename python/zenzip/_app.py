@@ -182,7 +182,10 @@ class App(Controls):
         registry = self._registry
         entries = [registry.entry(*job) for job in read_jobs(self._store.declarer, module, name)]
         with registry.lock:
-            registry.add(entries, self._lifecycle, replace=replace)
+            prefix, kept = name or _name_of(module), {it.name for it, _ in entries}
+            earlier = (registry.declared.keys() & registry.modules.get(prefix, ())) - kept
+            dropped = [it for it in earlier if it.startswith(f"{prefix}:")]
+            registry.add(entries, self._lifecycle, replace=replace, dropped=dropped)
             for key in filter(None, {name, _name_of(module)}):
                 registry.modules.setdefault(key, []).extend(it.name for it, _ in entries)
 

@@ -26,9 +26,12 @@ class AsyncClient(AsyncControls):
         *,
         timezone: str | tzinfo = "UTC",
         create: bool = True,
+        read_only: bool = False,
         clock: Clock | None = None,
     ) -> None:
-        super().__init__(Client(store, timezone=timezone, create=create, clock=clock))
+        super().__init__(
+            Client(store, timezone=timezone, create=create, read_only=read_only, clock=clock)
+        )
 
     async def copy_to(self, store: str | os.PathLike[str]) -> int:
         return await self._call("write", partial(self._sync.copy_to, store))

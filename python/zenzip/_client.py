@@ -17,7 +17,7 @@ class Client(Controls):
     """The control calls on any store. It opens on first use, and is safe in threads and forks.
 
     `timezone` is the default for `add`. With `create=False`, a store that does not exist is an
-    error.
+    error. With `read_only`, so is every change, and it needs no right to write the store.
     """
 
     def __init__(
@@ -26,9 +26,10 @@ class Client(Controls):
         *,
         timezone: str | tzinfo = "UTC",
         create: bool = True,
+        read_only: bool = False,
         clock: Clock | None = None,
     ) -> None:
-        handle = StoreHandle(store, timezone, core_clock(clock), create=create)
+        handle = StoreHandle(store, timezone, core_clock(clock), create=create, read_only=read_only)
         super().__init__(handle, NoScheduler())
 
     def copy_to(self, store: str | os.PathLike[str]) -> int:

@@ -6,7 +6,6 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from zenzip import _core
 from zenzip._bridge import in_thread
 from zenzip._clock import Clock, core_clock
 from zenzip._declaring.handlers import is_clean_exit
@@ -44,8 +43,7 @@ class Rehearsal:
             if lifecycle.is_started:
                 lifecycle.stop(None)
                 undo.callback(lifecycle.start)
-            undo.callback(store.point_at, store.address, store.clock)
-            store.point_at(_core.Store(":memory:"), core_clock(self._clock))
+            undo.enter_context(store.in_memory(core_clock(self._clock)))
             undo.enter_context(lifecycle.silenced())
             undo.enter_context(registry.restored_afterwards())
             if self._raises:

@@ -13,7 +13,7 @@ from zenzip._core import printable as printable
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from zenzip.values import Run, Status
+    from zenzip.values import Attempt, Run, Status
 
 
 def relative(moment: datetime | None) -> str:
@@ -31,6 +31,11 @@ def relative(moment: datetime | None) -> str:
 
 def absolute(moment: datetime) -> str:
     return f"{moment:%a %Y-%m-%d %H:%M:%S %Z}"
+
+
+def dated(moment: datetime) -> str:
+    """Shorter than `absolute`, for columns."""
+    return f"{moment:%Y-%m-%d %H:%M}{f':{moment:%S}' if moment.second else ''} {moment:%Z}"
 
 
 def timing(description: str, timezone: str) -> str:
@@ -77,8 +82,26 @@ def origin(run: Run) -> str:
     return run.cause + (f", attempt {run.attempt}" if run.attempt > 1 else "")
 
 
+def circumstances(attempt: Attempt) -> str:
+    began, ended = attempt.started_at, attempt.finished_at
+    length = (
+        f" for {brief_duration(max((ended.timestamp() - began.timestamp()), 0))}" if ended else ""
+    )
+    place = f", on {attempt.host} (pid {attempt.pid})" if attempt.host else ""
+    return f"from {absolute(began)}{length}{place}"
+
+
 def nobody_runs(name: str) -> str:
     return f"no live process can run {name!r}; what is queued waits until one starts"
+
+
+def no_ticks(status: Status, start: datetime, end: datetime) -> str:
+    hint = (
+        "the end is left out, so for one day give that day alone"
+        if start == end
+        else f"its timing is {timing(status.description, status.timezone)!r}"
+    )
+    return f"{status.name!r} has no tick from {absolute(start)} up to {absolute(end)}; {hint}"
 
 
 def cancelled(run: Run) -> str:

@@ -6,9 +6,8 @@ import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, get_args
 
-from zenzip import _core
 from zenzip._app import App, lifecycle_of
 from zenzip._clock import Clock
 from zenzip._tick import Tick
@@ -56,12 +55,15 @@ def make_tick(
     By default it is for now, and its `app` has a store in memory and runs nothing.
     """
     scheduled_at = scheduled_at or datetime.now(UTC)
-    if scheduled_at.utcoffset() is None:
+    if cause not in get_args(Cause):
+        raise InvalidScheduleError(f"cause is one of {get_args(Cause)}, not {cause!r:.40}")
+    if not isinstance(scheduled_at, datetime) or scheduled_at.utcoffset() is None:
         raise InvalidScheduleError("scheduled_at must be an aware datetime, as a real tick's is")
     if app is None:
         app = App(":memory:")
         lifecycle_of(app).mark_started_elsewhere()
-    key, text = key or str(uuid.uuid4()), _core.result_json(dict(args or {}))
+    checked = app._store.declarer.declare(schedule, "@manual", {"args": args}, "schedule")
+    key, text = key or str(uuid.uuid4()), checked.args
     made = _MadeAttempt(
         schedule, scheduled_at, scheduled_at, attempt, cause, run_id, key, text, aborted
     )

@@ -21,6 +21,20 @@ State: TypeAlias = Literal[
 
 
 @dataclass(frozen=True)
+class Note:
+    """Who asked for something, why and when. `by` is what the caller said, and is not checked."""
+
+    by: str | None
+    reason: str | None
+    at: dt.datetime
+
+
+@dataclass(frozen=True)
+class Pause(Note):
+    until: dt.datetime | None
+
+
+@dataclass(frozen=True)
 class Run:
     """One run, or one row for `count` ticks that were skipped or missed."""
 
@@ -41,6 +55,9 @@ class Run:
     """Its idempotency key, as in `tick.key`."""
     result: Any = field(hash=False)
     """What the handler returned, with `keep_result=True`."""
+    requested: Note | None = None
+    """Who triggered, backfilled or reran it."""
+    cancelled: Note | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name[0] != "_"}
@@ -88,8 +105,16 @@ class Waiter(Protocol):
     async def await_finish(self, run: Run) -> Run: ...
 
 
+def _convert(fields: dict[str, Any], kind: type, *names: str) -> None:
+    for name in names:
+        if fields[name] is not None:
+            fields[name] = kind(**fields[name])
+
+
 def run_from(waiter: Waiter, fields: dict[str, Any]) -> Run:
     """Makes a run that can be waited for."""
+    if "requested" in fields:
+        _convert(fields, Note, "requested", "cancelled")
     run = Run(**fields)
     if not run.finished:
         vars(run)["_waiter"] = waiter
@@ -109,6 +134,10 @@ class Status:
     active: bool
     """Whether some live process can run it. If not, it is dormant."""
     paused: bool
+    pause: Pause | None
+    """Its own pause."""
+    maintenance: Pause | None
+    """The pause of all schedules, if that holds it."""
     next_fire: dt.datetime | None
     """With its jitter. `None` while paused, once it has ended, or until a run finishes."""
     pending: int
@@ -142,6 +171,8 @@ class Status:
 
 def status_from(fields: dict[str, Any], read_options: Callable[[], dict[str, Any]]) -> Status:
     fields["problems"] = [Problem(**it) for it in fields["problems"]]
+    if fields["paused"]:
+        _convert(fields, Pause, "pause", "maintenance")
     status = Status(**fields)
     vars(status)["_read_options"] = read_options
     return status
@@ -205,6 +236,8 @@ class Summary:
     schedules: int
     dormant: int
     paused: int
+    maintenance: Pause | None
+    """The pause of all schedules, while it lasts."""
     failing: int
     trouble: Mapping[str, int] = field(hash=False)
     """How many problems there are of each kind."""
@@ -216,6 +249,12 @@ class Summary:
     last_success: dt.datetime | None
     lateness: Histogram
     duration: Histogram
+
+
+def summary_from(fields: dict[str, Any]) -> Summary:
+    _convert(fields, Histogram, "lateness", "duration")
+    _convert(fields, Pause, "maintenance")
+    return Summary(**fields)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import pytest
 
 import zenzip
 from support import at, states
-from support.cli import cli, complaint, printed
+from support.cli import at_terminal, cli, complaint, printed
 from support.cluster import PASSWORD
 from zenzip.testing import Clock
 
@@ -46,7 +46,7 @@ def live(apps, store):
 
 
 def test_status_fits_80_columns_and_says_what_failed(past):
-    text = printed("status", "--store", past)
+    text = at_terminal("status", "--store", past)
     assert max(map(len, text.splitlines())) <= 80
     assert "30m ago" in text and "in 30m" in text
     assert "[b]report:smile:" in text
@@ -64,7 +64,7 @@ def test_a_long_name_stays_whole_at_80_columns(app, clock, store):
     with app:
         clock.advance("1h")
     for command in ["status", "history"]:
-        text = printed(command, "--store", store)
+        text = at_terminal(command, "--store", store)
         assert "shop.jobs:clean-old-sessions" in text and max(map(len, text.splitlines())) <= 80
 
 
@@ -79,7 +79,7 @@ def test_json_has_the_fields_of_the_api(past):
 
 
 def test_history_filters_and_says_when_there_is_more(past):
-    text = printed("history", "--state", "failed", "--limit", 1, "--store", past)
+    text = at_terminal("history", "--state", "failed", "--limit", 1, "--store", past)
     assert text.count("export") == 1 and "report" not in text
     assert "ValueError" in text and "older runs" in text
     assert "Traceback" in printed("history", "-v", "--store", past)
@@ -95,7 +95,7 @@ def test_status_says_why_a_tick_did_not_run(app, clock, store):
 def test_status_pages_but_json_is_whole(client, store):
     names = [f"job-{number:04}" for number in range(2_100)]
     client.add_many([{"name": name, "handler": "work", "every": "1h"} for name in names])
-    text = printed("status", "--store", store)
+    text = at_terminal("status", "--store", store)
     assert text.count("Every 1h") == 50 and "--after job-0049" in text
 
     def listed(*options):

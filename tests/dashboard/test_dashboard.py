@@ -18,7 +18,7 @@ from support import eventually, states
 from support.cli import complaint
 from support.cluster import PASSWORD
 from support.dashboard import MARKUP, ODD_NAMES, PAGES, fail
-from zenzip.dashboard import create_dashboard
+from zenzip.dashboard import charts, create_dashboard
 from zenzip.testing import Clock
 
 
@@ -219,3 +219,24 @@ def test_a_missing_extra_says_what_to_install(launch):
     program = launch(source)
     assert program.wait() == 1
     assert program.stderr == "error: the dashboard needs an extra: pip install 'zenzip[dashboard]'"
+
+
+def test_the_timeline_draws_an_outage_across_its_hours(app, clock):
+    app.schedule("x", "*/10 * * * *", list)
+    with app:
+        clock.jump("6h")
+        now = clock.now.timestamp()
+        lane = charts.lane((app.history("x"), app.upcoming("x")), now)
+        [band] = [mark for mark in lane.marks if mark.state == "missed"]
+        assert (round(band.left), round(band.left + band.width)) == (38, 50)
+        later = charts.lane(([], app.upcoming("x")), now + 12 * 3_600)
+        assert [(round(it.width), it.state) for it in later.marks] == [(25, "missed")]
+
+
+def test_without_scripts_a_page_asks_first(shop, web):
+    web.get("")
+    form = {"csrf": web.cookies["zenzip_csrf"], "target": "export", "question": "Run it?"}
+    before = len(shop.history("export"))
+    page = web.post("trigger", data=form).text
+    assert "Run it?" in page and 'name="question"' not in page and 'value="export"' in page
+    assert len(shop.history("export")) == before

@@ -1,5 +1,10 @@
 """The dashboard in a real browser."""
 
+import logging
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import httpx
 import pytest
 
 from support import eventually, states
@@ -35,6 +40,8 @@ def page(browser, server):
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda it: "Content Security" in it.text and faults.append(it.text))
         page.on("request", lambda it: it.url.startswith(base) or faults.append(it.url))
+        page.on("dialog", lambda it: it.accept("a test") if agrees else it.dismiss())
+        page.agrees = agrees = [True]
         page.clock.install()
         page.goto(link)
         yield page
@@ -59,6 +66,65 @@ def test_run_cancel_pause_and_resume(page, app):
     expect(page.locator("#title")).to_contain_text("paused")
     page.get_by_role("button", name="Resume").click()
     eventually(lambda: not app.status("slow").paused)
+
+
+def test_run_now_asks_first_and_the_run_page_follows_it(page, app):
+    app.schedule("talk", "@manual", lambda tick: (logging.warning("hello"), tick.signal.wait()))
+    page.goto("schedule?name=talk")
+    page.agrees.clear()
+    page.get_by_role("button", name="Run now").click()
+    page.agrees.append(True)
+    page.get_by_role("button", name="Run now").click()
+    expect(page.get_by_role("status")).to_contain_text("Queued run")
+    [run] = app.history("talk")
+    assert (run.requested.by, run.requested.reason) == ("127.0.0.1 (dashboard)", "a test")
+    page.goto(f"run?id={run.id}")
+    eventually(lambda: app.output(run.id))
+    page.clock.fast_forward(3_000)
+    expect(page.get_by_role("log")).to_contain_text("hello")
+    page.get_by_role("button", name="Cancel").click()
+    assert run.wait(20).cancelled.reason == "a test"
+    page.reload()
+    page.get_by_role("button", name="Rerun").click()
+    expect(page.locator("h1")).to_contain_text(f"Run {run.id + 1} of talk")
+
+
+def test_backfill_maintenance_and_remove(page, app):
+    app.add("added", "@daily", handler="nobody")
+    page.goto("schedule?name=added")
+    page.get_by_label("First day").fill("2026-12-15")
+    page.get_by_label("Last day").fill("2026-12-17")
+    page.get_by_role("button", name="Backfill").click()
+    expect(page.get_by_role("status")).to_contain_text("Queued 3 runs")
+    page.get_by_role("button", name="Remove").click()
+    page.get_by_role("button", name="Begin maintenance").click()
+    expect(page.locator("#maintenance")).to_contain_text("a test")
+    assert [(it.name, it.paused) for it in app.status()] == [("export", True), ("slow", True)]
+    page.get_by_role("button", name="End maintenance").click()
+    eventually(lambda: not app.summary().paused)
+
+
+def test_another_server_on_the_host_learns_nothing(browser, server):
+    link, heard = eventually(lambda: server.lines)[0], []
+
+    class Neighbour(BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers.get("cookie", ""))
+            self.send_error(404)
+
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as other,
+        browser.new_context() as context,
+    ):
+        Thread(target=other.serve_forever, args=[0.01], daemon=True).start()
+        page = context.new_page()
+        page.goto(link)
+        inside = page.url
+        page.goto(f"http://127.0.0.1:{other.server_port}/")
+        other.shutdown()
+    assert "zenzip_csrf" in heard[0] and "zenzip_session" not in heard[0]
+    for address in (link.partition("?")[0], inside.partition("?")[0]):
+        assert httpx.get(address, headers={"cookie": heard[0]}, trust_env=False).status_code == 403
 
 
 def test_it_works_by_keyboard(page, app):

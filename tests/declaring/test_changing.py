@@ -25,6 +25,16 @@ def test_replace_and_unschedule(app, clock):
         app.unschedule("x")
 
 
+def test_including_again_drops_the_jobs_that_have_gone(app):
+    jobs = {name: {"every": "1h", "run": list} for name in "ab"}
+    module = SimpleNamespace(__name__="shop", cron=jobs)
+    app.include(module)
+    app.include(module, name="other")
+    del jobs["b"]
+    app.include(module, replace=True)
+    assert sorted(it.name for it in app.check()) == ["other:a", "other:b", "shop:a"]
+
+
 def test_exclude_undoes_include(app):
     module = SimpleNamespace(__name__="shop.jobs", cron={"a": {"every": "1h", "run": list}})
     app.schedule("shop:own", "@daily", list)

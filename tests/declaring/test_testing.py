@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support import at
-from zenzip import App, Skip
+from zenzip import App, Client, Skip
 from zenzip.testing import make_tick
 
 
@@ -102,3 +102,15 @@ def test_a_type_checker_rejects_a_handler_with_the_wrong_signature(tmp_path):
     assert found == {at for at, line in enumerate(TYPED.splitlines(), 1) if "# error" in line}, (
         report
     )
+
+
+def test_clients_of_the_same_store_follow_a_rehearsal(tmp_path):
+    path = tmp_path / "real.db"
+    app, early, seen = App(path), Client(path), []
+    app.handler("h", lambda tick: seen.append(tick.args["by"]))
+    with app.testing() as clock:
+        early.enqueue("h", args={"by": "early"})
+        (late := Client(path)).enqueue("h", args={"by": "late"})
+        clock.advance(1)
+    assert (sorted(seen), path.exists()) == (["early", "late"], False)
+    assert early.history() == late.history() == [] and path.exists()

@@ -98,7 +98,9 @@ def test_the_command_offers_the_other_commands(site):
 ISOLATION = """
 from django.test import SimpleTestCase, override_settings
 
-EARLY = get_client()
+import os
+
+EARLY, PIDS = get_client(), []
 
 class Isolation(TestCase):
     @classmethod
@@ -110,6 +112,17 @@ class Isolation(TestCase):
         assert {it.name for it in get_client().status()} == {"shared", self.id()}
 
     test_other = test_one
+
+def note_process():
+    PIDS.append(os.getpid())
+
+class Isolated(SimpleTestCase):
+    def test_it_stays_where_the_test_database_is(self):
+        with get_app().testing() as clock:
+            get_app().handler("note", note_process)
+            EARLY.enqueue("note", isolation="process")
+            clock.advance(1)
+        assert PIDS == [os.getpid()]
 
 class Overriding(SimpleTestCase):
     def test_it(self):
@@ -134,10 +147,10 @@ def test_the_sites_tests_never_reach_the_real_store(
     with open(tmp_path / "shop/tests.py", "a") as file:
         file.write(ISOLATION + functions)
     if runner == "django":
-        assert "Ran 6 tests" in site.done("test").stderr
+        assert "Ran 7 tests" in site.done("test").stderr
     else:
         tests = launch.python("-m", "pytest", "--ds=mysite.settings", "shop/tests.py", env=site.env)
-        assert tests.wait(90) == 0 and " 8 passed" in tests.lines[-1], tests.lines
+        assert tests.wait(90) == 0 and " 9 passed" in tests.lines[-1], tests.lines
     assert [file.name for file in tmp_path.glob("*.db")] == ["chosen.db"]
     if database:
         with psycopg.connect(database) as real:

@@ -112,7 +112,7 @@ def test_an_interval_takes_the_phase_of_a_new_start(deploy, clock, friday):
     assert times(old, new) == ["04 09:00", "15 17:00", "22 17:00"]
 
 
-@pytest.mark.parametrize(("lag", "runs"), [(0.01, 4), (3_600, 4)])
+@pytest.mark.parametrize(("lag", "runs"), [(0.01, 5), (3_600, 4)])
 def test_a_start_of_now_does_not_postpone_a_job_for_ever(deploy, clock, client, lag, runs):
     for _ in range(31):
         app = deploy({"every": "7d"}, start=clock.now - timedelta(seconds=lag))

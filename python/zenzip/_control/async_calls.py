@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeAlia
 
 from zenzip._control import transactions
 from zenzip._control.calls import Controls
+from zenzip._control.drivers import unwrap
 from zenzip.errors import StoreError
 
 if TYPE_CHECKING:
@@ -37,9 +38,9 @@ def _awaited(
 ) -> Callable[Concatenate[AsyncControls, _P], Coroutine[Any, Any, _T]]:
     @wraps(call)
     async def method(self: AsyncControls, /, *args: _P.args, **kwargs: _P.kwargs) -> _T:
-        return await self._call(
-            kind, partial(call, self._sync, *args, **kwargs), kwargs.get("connection")
-        )
+        if (connection := kwargs.get("connection")) is not None:
+            kwargs["connection"] = connection = unwrap(connection)
+        return await self._call(kind, partial(call, self._sync, *args, **kwargs), connection)
 
     return method
 
@@ -101,6 +102,8 @@ class AsyncControls:
     enqueue_many = _awaited("write", Controls.enqueue_many)
     pause = _awaited("write", Controls.pause)
     resume = _awaited("write", Controls.resume)
+    pause_all = _awaited("write", Controls.pause_all)
+    resume_all = _awaited("write", Controls.resume_all)
     cancel = _awaited("write", Controls.cancel)
     add = _awaited("write", Controls.add)
     add_many = _awaited("write", Controls.add_many)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, Unpack, overload
 
 from zenzip import _core
+from zenzip._control.asking import who
 from zenzip._control.waiting import RunWaiter
 from zenzip.errors import InvalidScheduleError, StoreError
 
@@ -125,16 +126,24 @@ class Controls(Protocol):
         """What a run's latest attempt has written so far."""
         return self._control().output(run_id)
 
-    def trigger(self, name: str, *, args: Mapping[str, Any] | None = None) -> Run:
+    def trigger(
+        self,
+        name: str,
+        *,
+        args: Mapping[str, Any] | None = None,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> Run:
         """Starts one run now, even if paused, and returns at once. The next fire stays as it is.
 
-        `args` are laid over the schedule's, for this run only.
+        `args` are laid over the schedule's, for this run only. The run keeps `reason`, and `by`,
+        which is this user and host unless it is given.
         """
-        return self._queue(lambda control: [control.trigger(name, args)])[0]
+        return self._queue(lambda control: [control.trigger(name, args, who(by, reason))])[0]
 
-    def rerun(self, run_id: int | str) -> Run:
+    def rerun(self, run_id: int | str, *, reason: str | None = None, by: str | None = None) -> Run:
         """Queues a new run with the `scheduled_at` and `args` of a finished one."""
-        return self._queue(lambda control: [control.rerun(run_id)])[0]
+        return self._queue(lambda control: [control.rerun(run_id, who(by, reason))])[0]
 
     def enqueue(
         self, handler: str, *, connection: object = None, **options: Unpack[EnqueueOptions]
@@ -175,19 +184,48 @@ class Controls(Protocol):
         finally:
             self._scheduler.notify_change()
 
-    def pause(self, name: str) -> None:
-        """Holds its ticks, pending runs and retries. Running runs finish."""
-        self._control().pause(name)
+    def pause(
+        self,
+        name: str,
+        *,
+        until: datetime | Duration | None = None,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Holds its ticks, pending runs and retries. Running runs finish.
+
+        It resumes by itself at `until`, which is a time or a duration from now.
+        """
+        self._control().pause(name, until, who(by, reason))
         self._scheduler.notify_change()
 
-    def resume(self, name: str) -> None:
-        """Continues from now, without catching up."""
-        self._control().resume(name)
+    def resume(self, name: str, *, catch_up: bool = False) -> None:
+        """Continues from now. With `catch_up`, its `catchup` decides on the ticks of the pause."""
+        self._control().resume(name, bool(catch_up))
         self._scheduler.notify_change()
 
-    def cancel(self, run_id: int | str) -> bool:
+    def pause_all(
+        self,
+        *,
+        until: datetime | Duration | None = None,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> None:
+        """Begins maintenance, which holds every schedule, new ones too, and all one-offs."""
+        self._control().pause_all(until, who(by, reason))
+        self._scheduler.notify_change()
+
+    def resume_all(self, *, catch_up: bool = False) -> bool:
+        """Ends maintenance, and returns false if there was none. Single pauses go on."""
+        was_on = self._control().resume_all(bool(catch_up))
+        self._scheduler.notify_change()
+        return was_on
+
+    def cancel(
+        self, run_id: int | str, *, reason: str | None = None, by: str | None = None
+    ) -> bool:
         """Ends a pending run, or aborts a running one. Returns false if it had already finished."""
-        was_unfinished = self._control().cancel(run_id)
+        was_unfinished = self._control().cancel(run_id, who(by, reason))
         self._scheduler.notify_change()
         return was_unfinished
 
@@ -252,13 +290,26 @@ class Controls(Protocol):
         else:
             self._post(connection, partial(self._control().prepare_remove, name))
 
-    def backfill(self, name: str, start: datetime, end: datetime) -> int:
+    def backfill(
+        self,
+        name: str,
+        start: datetime,
+        end: datetime,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+    ) -> int:
         """Queues one run for each tick in `[start, end)`, and returns how many."""
-        return len(queue_backfill(self, name, start, end))
+        return len(queue_backfill(self, name, start, end, reason=reason, by=by))
 
-    def prune(self, older_than: Duration = "7d") -> list[str]:
-        """Deletes long-dormant declared schedules and spent added ones, and returns their names."""
-        return self._control().prune(older_than)
+    def prune(
+        self, older_than: Duration = "7d", *, prefix: str | None = None, dry_run: bool = False
+    ) -> list[str]:
+        """Deletes long-dormant declared schedules and spent added ones, and returns their names.
+
+        `prefix` keeps it to some names. With `dry_run`, it deletes nothing.
+        """
+        return self._control().prune(older_than, prefix or "", bool(dry_run))
 
     def health(self, overdue: Duration = "1m") -> Health:
         """What is wrong, if anything. A tick counts as overdue once it has waited `overdue`.
@@ -280,12 +331,9 @@ class Controls(Protocol):
 
     def summary(self) -> Summary:
         """Counts over the whole store."""
-        from zenzip.values import Histogram, Summary
+        from zenzip.values import summary_from
 
-        fields = self._control().summary()
-        for name in ("lateness", "duration"):
-            fields[name] = Histogram(**fields[name])
-        return Summary(**fields)
+        return summary_from(self._control().summary())
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Writes a consistent copy of a SQLite store to a new file, while it is in use."""
@@ -295,10 +343,10 @@ class Controls(Protocol):
 def _status(fields: dict[str, Any]) -> Status:
     from zenzip.values import status_from
 
-    return status_from(fields, partial(_options_of, fields.pop("timing")))
+    return status_from(fields, partial(options_of, fields.pop("timing")))
 
 
-def _options_of(timing: _core.Timing) -> dict[str, Any]:
+def options_of(timing: _core.Timing) -> dict[str, Any]:
     from zenzip._calendar import Calendar
 
     options = timing.options()
@@ -307,11 +355,24 @@ def _options_of(timing: _core.Timing) -> dict[str, Any]:
     return options
 
 
-def queue_backfill(controls: Controls, name: str, start: datetime, end: datetime) -> list[int]:
+def queue_backfill(
+    controls: Controls,
+    name: str,
+    start: datetime,
+    end: datetime,
+    *,
+    reason: str | None = None,
+    by: str | None = None,
+) -> list[int]:
     """`backfill` for front ends that follow its runs. It returns their ids."""
-    ids = controls._control().backfill(name, start, end)
+    ids = controls._control().backfill(name, start, end, who(by, reason))
     controls._scheduler.notify_change()
     return ids
+
+
+def neighbours(controls: Controls, run_id: int) -> list[list[Run]]:
+    """In a chain: the runs that led to this one, and then those that it led to."""
+    return [controls._waiter.runs(side) for side in controls._control().neighbours(run_id)]
 
 
 def runs_from(controls: Controls, records: Iterable[dict[str, Any]]) -> list[Run]:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakSet
 
 from zenzip import _core
 from zenzip.errors import StoreError
@@ -23,6 +25,7 @@ class StoreHandle:
         clock: _core.TestClock | None,
         *,
         create: bool = True,
+        read_only: bool = False,
         settings: _core.Settings | None = None,
     ) -> None:
         if store is None:
@@ -31,14 +34,34 @@ class StoreHandle:
             kind = type(store).__name__
             raise StoreError(f"a store is a path or a URL, as a string, not a {kind}")
         self.declarer = _core.Declarer(timezone, settings)
-        self._create = create
-        self.point_at(
-            store if isinstance(store, _core.Store) else _core.Store(os.fsdecode(store)), clock
-        )
+        self._create, self.read_only = create, read_only
+        address = store if isinstance(store, _core.Store) else _core.Store(os.fsdecode(store))
+        self._own, self._place = (address, clock), str(address)
+        self._point_at(*_stand_ins.get(self._place, self._own))
+        _handles.add(self)
 
-    def point_at(self, address: _core.Store, clock: _core.TestClock | None) -> None:
+    def _point_at(self, address: _core.Store, clock: _core.TestClock | None) -> None:
         self.address, self.clock = address, clock
-        self.control = _core.Control(address, clock, self._create)
+        self.control = _core.Control(address, clock, self._create, self.read_only)
+
+    @contextmanager
+    def in_memory(self, clock: _core.TestClock | None) -> Iterator[None]:
+        """A new store in memory stands in for this one, for every app and client in the process."""
+        memory = _core.Store(":memory:")
+        place = None if self._place == ":memory:" else self._place
+        for handle in [it for it in _handles if it is self or it._place == place]:
+            handle._point_at(memory, clock)
+        _stand_ins[place] = memory, clock
+        try:
+            yield
+        finally:
+            _stand_ins.pop(place, None)
+            for handle in [it for it in _handles if it.address is memory]:
+                handle._point_at(*handle._own)
+
+
+_handles = WeakSet[StoreHandle]()
+_stand_ins: dict[str | None, tuple[_core.Store, _core.TestClock | None]] = {}
 
 
 class LocalScheduler(Protocol):

@@ -19,18 +19,24 @@ class Driver(NamedTuple):
     is_async: bool
 
 
-def driver_of(connection: Any) -> Driver:
-    def is_a(module: str, *names: str) -> bool:
-        classes = (getattr(sys.modules.get(module), name, None) for name in names)
-        return isinstance(connection, tuple(it for it in classes if it is not None))
+def _is_a(connection: object, module: str, *names: str) -> bool:
+    classes = (getattr(sys.modules.get(module), name, None) for name in names)
+    return isinstance(connection, tuple(it for it in classes if it is not None))
 
+
+def unwrap(connection: Any) -> Any:
+    """What a cursor or a scoped session stands for. It is for the caller's own thread or task."""
+    is_a = partial(_is_a, connection)
     if is_a("psycopg", "Cursor", "AsyncCursor"):
-        connection = connection.connection
-    if is_a("sqlalchemy.orm", "scoped_session") or is_a(
-        "sqlalchemy.ext.asyncio", "async_scoped_session"
-    ):
-        connection = connection()
+        return connection.connection
+    if is_a("sqlalchemy.orm", "scoped_session"):
+        return connection()
+    return connection() if is_a("sqlalchemy.ext.asyncio", "async_scoped_session") else connection
 
+
+def driver_of(connection: Any) -> Driver:
+    connection = unwrap(connection)
+    is_a = partial(_is_a, connection)
     if is_a("psycopg", "Connection"):
         return Driver(partial(_on_cursor, partial(_psycopg_cursor, connection, "Cursor")), False)
     if is_a("psycopg", "AsyncConnection"):

@@ -53,12 +53,15 @@ class RunWaiter:
         control = self._store.control
         try:
             return self.run(control.run(run.id))
-        except UnknownRunError:
+        except UnknownRunError as error:
             # It was enqueued in a transaction, and another with its `unique` was committed first.
             unique = vars(run).get("_unique")
             if unique and (other := control.unique_run(run.schedule, unique)):
                 return self.run(other)
-            raise
+            if "_unique" not in vars(run):
+                raise
+            hint = "a run that is enqueued in a transaction exists only once that commits"
+            raise UnknownRunError(f"{error}; {hint}") from None
 
 
 def _pauses() -> Iterator[float]:

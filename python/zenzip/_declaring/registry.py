@@ -65,6 +65,8 @@ class Registry:
         # Of schedules that are no longer declared. A run may have been claimed just before.
         self.retired: dict[str, Handler] = {}
         # The names that each included module has declared, by the module's name and by its prefix.
+        # If false, handlers that ask for a process of their own run in this one.
+        self.isolates = True
         self.modules: dict[str, list[str]] = {}
         self.crontabs: list[Source] = []
         self.named: dict[str, Handler] = {}
@@ -83,8 +85,17 @@ class Registry:
             _require_importable(function, declaration.name, being_defined=True)
         return declaration, self._latest
 
-    def add(self, entries: list[Entry], publisher: Publisher, *, replace: bool = False) -> None:
-        """Registers all of them or none."""
+    def add(
+        self,
+        entries: list[Entry],
+        publisher: Publisher,
+        *,
+        replace: bool = False,
+        dropped: Sequence[str] = (),
+    ) -> None:
+        """Registers all of them or none. If they replace others, `dropped` go too."""
+        if dropped and replace:
+            return self.replace(list(dropped), entries, publisher)
         for declaration, _ in entries:
             if declaration.name in self.declared:
                 if not (replace or _is_in_notebook()):
@@ -92,7 +103,7 @@ class Registry:
                         f"schedule {declaration.name!r}: duplicate name, already declared in this "
                         "app; give each schedule its own, or pass replace=True"
                     )
-                return self.replace([], entries, publisher)
+                return self.replace(list(dropped), entries, publisher)
         # Handlers come first, since a published schedule can fire at once.
         self._remember(entries)
         try:

@@ -362,6 +362,10 @@ class Lifecycle:
         if runtime := self._runtime:
             runtime.engine.look()
 
+    @property
+    def has_timer(self) -> bool:
+        return self._settings.has_timer
+
     def check_isolated(self, schedule: str, handler: str) -> None:
         self.registry.check_isolated(schedule, handler)
 

@@ -258,7 +258,7 @@ class Runtime:
         handler, wrappers = self._handler_of(attempt), self._registry.wrappers
         if handler.command is not None:
             result = self._run_command(handler.command, attempt)
-        elif attempt.isolated:
+        elif attempt.isolated and self._registry.isolates:
             from zenzip._children.isolation import run_isolated
 
             result = run_isolated(

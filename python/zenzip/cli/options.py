@@ -1,11 +1,10 @@
 """Options that several commands share."""
 
-from datetime import UTC, datetime
-
 import click
 
-from zenzip import _core, _zones
+from zenzip import _core
 from zenzip._client import Client
+from zenzip.errors import UnknownScheduleError
 
 DEFAULT_LIMIT = 50
 STORE_HELP = "A path or a PostgreSQL address.  [default: $ZENZIP_STORE, else zenzip.db]"
@@ -44,25 +43,12 @@ limit_option = click.option(
     help=f"Show N at most.  [default: {DEFAULT_LIMIT}; with --json, all]",
 )
 app_argument = click.argument("target", metavar="MODULE:APP", callback=_refuse_store)
+reason_option = click.option("--reason", "-m", metavar="TEXT", help="Why, for the record.")
 
 
-def read_time(text: str, zone: str) -> datetime:
-    """An instant from ISO 8601 text. Without an offset, it is a wall-clock time in `zone`."""
-    if text == "now":
-        return datetime.now(UTC)
+def zone_of(client: Client, name: str | None) -> str:
+    """The zone for a time without an offset: the schedule's, or else this machine's."""
     try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise click.UsageError(
-            f"{text!r} is not a time; write one such as 2027-03-01, 2027-03-01T09:30, "
-            "2027-03-01T09:30+01:00 or now"
-        ) from None
-    if moment.tzinfo is not None:
-        return moment
-    first, second = (moment.replace(tzinfo=_zones.tzinfo(zone), fold=fold) for fold in (0, 1))
-    if first.utcoffset() == second.utcoffset():
-        return first
-    fault = "happens twice" if first.timestamp() < second.timestamp() else "does not exist"
-    raise click.UsageError(
-        f"{text} {fault} in {zone}, as the clocks change; give an offset, as in {first.isoformat()}"
-    )
+        return "local" if name is None else client.status(name).timezone
+    except UnknownScheduleError:
+        return "local"

@@ -8,6 +8,7 @@ from typing import NoReturn
 import click
 
 from zenzip import _core
+from zenzip._typed_times import BadTimeError
 from zenzip.cli import output
 from zenzip.cli.commands import (
     backfill,
@@ -19,13 +20,16 @@ from zenzip.cli.commands import (
     dashboard,
     health,
     history,
+    logs,
     notify,
     pause,
+    plan,
     processes,
     prune,
     remove,
     rerun,
     run,
+    show,
     status,
     tick,
     trigger,
@@ -49,9 +53,12 @@ _SECRET_URL = re.compile(
         cron.cron,
         tick.tick,
         check.check,
+        plan.plan,
         next_fires,
         status.status,
         history.history,
+        show.show,
+        logs.logs,
         health.health,
         notify.notify,
         processes.processes,
@@ -94,6 +101,9 @@ def execute(words: list[str], name: str) -> int:
         command = error.ctx.command_path if error.ctx else "zenzip"
         _complain(f"{error.format_message()} (see {command} --help)")
         return error.exit_code
+    except BadTimeError as error:
+        _complain(str(error))
+        return click.UsageError.exit_code
     except (click.ClickException, ZenzipError, OSError) as error:
         _complain(str(error))
         return 1

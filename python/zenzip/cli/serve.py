@@ -46,7 +46,7 @@ def show_logs() -> None:
     if not log.hasHandlers():
         handler = logging.StreamHandler()
         handler.setFormatter(
-            _Printable("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S")
+            _Printable("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S%z")
         )
         logging.root.addHandler(handler)
 

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from zenzip import _facts
 from zenzip import _wording as wording
 from zenzip.cli import output
 from zenzip.cli.output import Row
 
 if TYPE_CHECKING:
-    from datetime import datetime
-
     from zenzip.values import Run, Status
 
 
-def schedules(statuses: Sequence[Status], notes: Sequence[str]) -> None:
+def schedules(statuses: Sequence[Status], notes: Sequence[str], *, headed: bool = True) -> None:
     rows = [
         Row(
             [
@@ -30,7 +28,7 @@ def schedules(statuses: Sequence[Status], notes: Sequence[str]) -> None:
         )
         for status, note in zip(statuses, notes, strict=True)
     ]
-    output.table(["SCHEDULE", "STATE", "LAST RUN", "NEXT", "TIMING"], rows)
+    output.table(["SCHEDULE", "STATE", "LAST RUN", "NEXT", "TIMING"], rows, headed=headed)
 
 
 def runs(history: Sequence[Run]) -> None:
@@ -40,7 +38,8 @@ def runs(history: Sequence[Run]) -> None:
                 str(run.id),
                 run.schedule,
                 run.state,
-                wording.relative(run.scheduled_at),
+                wording.dated(run.scheduled_at),
+                wording.relative(run.started_at),
                 wording.took(run),
                 wording.origin(run),
             ],
@@ -48,7 +47,7 @@ def runs(history: Sequence[Run]) -> None:
         )
         for run in history
     ]
-    output.table(["RUN", "SCHEDULE", "STATE", "SCHEDULED", "TOOK", "CAUSE"], rows)
+    output.table(["RUN", "SCHEDULE", "STATE", "SCHEDULED", "STARTED", "TOOK", "CAUSE"], rows)
 
 
 def details(status: Status) -> None:
@@ -57,22 +56,19 @@ def details(status: Status) -> None:
         "State": ", ".join(wording.conditions(status)),
         "Timing": wording.timing(status.description, status.timezone),
         "Spec": status.spec,
-        "Next fire": _both_ways(status.next_fire),
-        "Last run": _both_ways(status.last_started),
-        "Last success": _both_ways(status.last_success),
+        "Paused": _facts.of_pause(status.pause) if status.pause else None,
+        "Maintenance": _facts.of_pause(status.maintenance) if status.maintenance else None,
+        "Next fire": _facts.moment(status.next_fire),
+        "Last run": _facts.moment(status.last_started),
+        "Last success": _facts.moment(status.last_success),
         "Unfinished": f"{status.running:,} running, {status.pending:,} pending",
         "Failures": f"{status.failures:,} in a row" if status.failures else None,
         "Handler": status.handler,
-        "Group": status.group,
-        "Args": json.dumps(status.args, ensure_ascii=False) if status.args else None,
     }
-    rows = [Row([label, value]) for label, value in facts.items() if value is not None]
-    output.table(["", ""], rows, headed=False)
+    output.facts({label: value for label, value in facts.items() if value is not None})
+    output.say("\nOptions")
+    output.facts({f"  {name}": it for name, it in _facts.of_options(status.options).items()})
     for problem in status.problems:
         output.say(f"\nIt {problem.detail}")
     if status.last_error:
         output.say(f"\n{status.last_error}")
-
-
-def _both_ways(moment: datetime | None) -> str:
-    return f"{wording.absolute(moment)} ({wording.relative(moment)})" if moment else "-"

@@ -15,6 +15,7 @@ DEPTH = 300
 _KEPT_BY_DEFAULT = 100
 _DAY = 86_400
 _SLOT = 900
+_OVERDUE = 60
 _WORST_FIRST = [
     "failed",
     "missed",
@@ -63,24 +64,46 @@ def axis(now: float) -> list[tuple[str, datetime]]:
 
 
 def lane(activity: Activity, now: float) -> Lane:
-    """One mark for each quarter of an hour in which something happens, coloured by the worst."""
+    """One mark for each quarter of an hour in which something happens, coloured by the worst.
+
+    Ticks that were passed over together, or that nobody has fired yet, are drawn as a band.
+    """
     runs, fires = activity
-    events = [(run.started_at or run.scheduled_at, run.state, run.count) for run in reversed(runs)]
-    # Missed ticks that began over a day ago show when they were noticed.
+    stretches = [run for run in runs if run.count > 1]
+    events = [
+        (run.started_at or run.scheduled_at, run.state, 1)
+        for run in reversed(runs)
+        if run.count == 1
+    ]
+    # A tick that was missed over a day ago shows when that was noticed.
     events += [
-        (run.finished_at, run.state, run.count)
+        (run.finished_at, run.state, 1)
         for run in runs
         if run.finished_at
+        and run.count == 1
         and (run.started_at or run.scheduled_at).timestamp()
         < now - _DAY
         <= run.finished_at.timestamp()
     ]
+    coming = [fire for fire in fires if fire.timestamp() > now - _OVERDUE]
     slots: defaultdict[float, list[tuple[datetime, str, int]]] = defaultdict(list)
-    for event in [*events, *((fire, "due", 1) for fire in fires)]:
+    for event in [*events, *((fire, "due", 1) for fire in coming)]:
         if abs((stamp := event[0].timestamp()) - now) <= _DAY:
             slots[stamp // _SLOT].append(event)
 
     marks, totals = _beyond(runs, fires, now), Counter[str]()
+    for run in stretches:
+        if run.finished_at and run.finished_at.timestamp() >= now - _DAY:
+            totals[run.state] += run.count
+            when = f"{run.scheduled_at:%a %H:%M} to {run.finished_at:%a %H:%M %Z}"
+            label = f"{run.count:,} {run.state}, {when}"
+            marks.append(
+                _band(run.scheduled_at, run.finished_at.timestamp(), run.state, label, now)
+            )
+    if len(coming) < len(fires):
+        marks.append(
+            _band(fires[0], now, "missed", f"Nothing has fired since {fires[0]:%a %H:%M %Z}", now)
+        )
     for held in slots.values():
         counts: dict[str, int] = {}
         for _, state, count in held:
@@ -90,6 +113,11 @@ def lane(activity: Activity, now: float) -> Lane:
         label = f"{first:%a %H:%M %Z}: {_tally(counts)}"
         marks.append(Mark(min(_position(first.timestamp(), now), 99.6), 0.4, worst, label))
     return Lane(marks, _tally(totals) or "nothing within a day")
+
+
+def _band(start: datetime, end: float, state: str, label: str, now: float) -> Mark:
+    left = _position(start.timestamp(), now)
+    return Mark(left, max(round(_position(end, now) - left, 2), 0.4), state, label)
 
 
 def _beyond(runs: list[Run], fires: list[datetime], now: float) -> list[Mark]:

@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from zenzip._client import Client
+from zenzip._control.calls import neighbours
 from zenzip.dashboard import charts, concerns
 from zenzip.dashboard.rendering import page
 from zenzip.errors import UnknownScheduleError
@@ -106,6 +107,15 @@ def schedule(request: Request) -> Response:
         # A long backlog would push these off the list of runs.
         running=client.history(name, state="running", limit=_COMING) if status.running else [],
         **_history(request, name),
+    )
+
+
+def run(request: Request) -> Response:
+    client = _client(request)
+    found = client.run(request.query_params.get("id", ""))
+    before, after = neighbours(client, found.id)
+    return page(
+        request, "run", run=found, attempts=client.attempts(found.id), before=before, after=after
     )
 
 

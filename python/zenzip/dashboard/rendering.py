@@ -1,13 +1,12 @@
 """Turns templates into responses."""
 
-import json
-from functools import partial
 from urllib.parse import urlencode
 
 import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 
+from zenzip import _facts
 from zenzip import _wording as wording
 from zenzip._wording import printable
 from zenzip.errors import NotStartedError, StoreError, UnknownScheduleError
@@ -26,11 +25,10 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     undefined=jinja2.StrictUndefined,
 )
-_templates.globals.update(link=link, wording=wording)
+_templates.globals.update(link=link, wording=wording, facts=_facts)
 _templates.filters.update(
     printable=printable,
     grouped="{:,}".format,
-    pretty=partial(json.dumps, indent=2, ensure_ascii=False),
 )
 
 
@@ -40,7 +38,7 @@ def page(request: Request, name: str, code: int = 200, /, **values: object) -> R
         store=request.app.state.client.store,
         read_only=request.app.state.read_only,
         csrf=request.state.zenzip_csrf,
-        forget_token=hasattr(request.state, "zenzip_token_kept"),
+        forget_token=getattr(request.state, "zenzip_token_kept", False),
         **values,
     )
     return HTMLResponse(html.encode(errors="backslashreplace"), code)

@@ -40,17 +40,18 @@ def create_dashboard(
             Route("/", pages.overview),
             Route("/timeline", pages.timeline),
             Route("/schedule", pages.schedule),
+            Route("/run", pages.run),
             Route("/runs", pages.runs),
             Route("/processes", pages.processes),
-            Route("/trigger", actions.endpoint(actions.trigger), methods=["POST"]),
-            Route("/pause", actions.endpoint(actions.pause), methods=["POST"]),
-            Route("/resume", actions.endpoint(actions.resume), methods=["POST"]),
-            Route("/cancel", actions.endpoint(actions.cancel), methods=["POST"]),
+            *(
+                Route(f"/{it.__name__}", actions.endpoint(it), methods=["POST"])
+                for it in actions.ALL
+            ),
             Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         ],
         middleware=[Middleware(Guard, access=access)],
         exception_handlers={ZenzipError: rendering.failure},
     )
     site.state.client = store if isinstance(store, Client | App) else Client(store, create=False)
-    site.state.read_only = read_only
+    site.state.read_only = read_only or site.state.client._store.read_only
     return site

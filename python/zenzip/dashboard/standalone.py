@@ -10,16 +10,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import uvicorn
-from starlette.exceptions import HTTPException
-from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.routing import Mount, Route, Router
 
 from zenzip._app import App
 from zenzip._client import Client
-from zenzip.dashboard.guard import is_same
 from zenzip.dashboard.site import create_dashboard
+from zenzip.dashboard.token_gate import TokenGate
 
 
 class Server:
@@ -41,14 +37,11 @@ class Server:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = self._socket.getsockname()[:2]
         fixed_token = os.environ.get("ZENZIP_TOKEN")
-        self._token = fixed_token or secrets.token_urlsafe()
-        # Browsers share cookies between ports.
-        self._cookie = f"zenzip_token_{port}"
-        site = create_dashboard(client, access=self._has_token, read_only=read_only)
-        site.add_middleware(BaseHTTPMiddleware, dispatch=self._remember_token)
+        token = fixed_token or secrets.token_urlsafe()
+        site = create_dashboard(client, access=lambda request: True, read_only=read_only)
         # An access log would hold the token.
         config = uvicorn.Config(
-            Router([*open_routes, Mount("/", site)]),
+            Router([*open_routes, Mount("/", TokenGate(site, token, port))]),
             log_config=None,
             log_level="warning",
             access_log=False,
@@ -56,25 +49,8 @@ class Server:
         )
         self._server = uvicorn.Server(config)
         self.is_loopback = ipaddress.ip_address(address).is_loopback
-        shown = "$ZENZIP_TOKEN" if fixed_token else self._token
+        shown = "$ZENZIP_TOKEN" if fixed_token else token
         self.link = f"http://{f'[{address}]' if is_v6 else address}:{port}/?token={shown}"
-
-    def _has_token(self, request: Request) -> bool:
-        offered = request.query_params.get("token"), request.cookies.get(self._cookie)
-        if not any(is_same(token, self._token) for token in offered):
-            raise HTTPException(403, "Open the link that zenzip printed as it started.")
-        return True
-
-    async def _remember_token(
-        self, request: Request, call_next: RequestResponseEndpoint
-    ) -> Response:
-        if not is_same(request.query_params.get("token"), self._token):
-            return await call_next(request)
-        request.state.zenzip_token_kept = True
-        response = await call_next(request)
-        # A strict cookie would be withheld on a reload, if the link was followed from another site.
-        response.set_cookie(self._cookie, self._token, httponly=True, samesite="lax")
-        return response
 
     def run(self) -> None:
         # Uvicorn raises the signal again once it has stopped, and either one is a normal end.

@@ -66,7 +66,9 @@ def isolate_test_cases() -> None:
             self.addClassCleanup(end_class)
         _sandbox.store = of_class and _core.Store(":memory:")
         if of_class and _sandbox.store:
-            _core.Control(of_class, None, True).copy_to(_core.Control(_sandbox.store, None, True))
+            _core.Control(of_class, None, True, False).copy_to(
+                _core.Control(_sandbox.store, None, True, False)
+            )
         try:
             return run(self, *args, **kwargs)
         finally:

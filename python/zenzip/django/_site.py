@@ -71,6 +71,8 @@ def create_app(**overrides: Any) -> App:
     app = _SiteApp(**_arguments() | overrides)
     app._is_on_site_store = "store" not in overrides
     app._lifecycle.is_silent = _sandbox.is_testing() and not overrides.keys() & {"notify", "ping"}
+    # A new process would load the real settings, and so reach the real database.
+    app._registry.isolates = not _sandbox.is_testing()
     app.wrap(FreshConnections)
     _apps.add(app)
     for config in registry.get_app_configs():

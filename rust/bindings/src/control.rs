@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use zenzip_core::clock::Clock;
-use zenzip_core::control::{self, Connection, Page};
+use zenzip_core::control::{self, Connection, Page, Pruning, Until};
 use zenzip_core::definition::{Given, Value, read_args};
 use zenzip_core::error::{Error, Result};
+use zenzip_core::note::Asker;
 use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
 use zenzip_core::run::{RunId, RunState};
@@ -115,6 +116,25 @@ fn name_of(name: &Bound<'_, PyAny>) -> PyResult<String> {
     })
 }
 
+/// `by` and `reason`.
+type Who<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
+
+fn asker((by, reason): &Who<'_>) -> PyResult<Asker> {
+    let text = |name, it: &Bound<'_, PyAny>| {
+        if it.is_none() { Ok(None) } else { read(name, it, Asker::text) }
+    };
+    Ok(Asker { by: text("by", by)?, reason: text("reason", reason)? })
+}
+
+fn until(given: &Bound<'_, PyAny>) -> PyResult<Until> {
+    read("until", given, |value| match value {
+        _ if given.is_none() => Ok(Until::Resumed),
+        _ => value.span().map(Until::After).or_else(|_| {
+            value.instant().map(Until::Time).map_err(|cause| cause + "; or give a duration")
+        }),
+    })
+}
+
 fn count(name: &str, number: &Bound<'_, PyAny>) -> PyResult<usize> {
     let any_size = |value: &Value| match value {
         Value::Number(huge) if *huge > u32::MAX.into() => Ok(u32::MAX),
@@ -130,8 +150,9 @@ fn count(name: &str, number: &Bound<'_, PyAny>) -> PyResult<usize> {
 #[pymethods]
 impl Control {
     #[new]
-    fn new(store: &Store, clock: Option<&TestClock>, create: bool) -> Control {
-        Control(Connection::new(store.opener(Role::Control { create }, clock)))
+    fn new(store: &Store, clock: Option<&TestClock>, create: bool, read_only: bool) -> Control {
+        let role = if read_only { Role::Reader } else { Role::Control { create } };
+        Control(Connection::new(store.opener(role, clock)))
     }
 
     fn close(&self, py: Python<'_>) {
@@ -198,20 +219,38 @@ impl Control {
         records::run(id.py(), &self.by_id(id, control::Control::run)?)
     }
 
-    fn rerun<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Fields<'py>> {
-        records::run(id.py(), &self.by_id(id, control::Control::rerun)?)
+    fn neighbours<'py>(&self, id: &Bound<'py, PyAny>) -> PyResult<Vec<Vec<Fields<'py>>>> {
+        let sides = self.by_id(id, control::Control::neighbours)?.into_iter();
+        sides.map(|runs| records::each(id.py(), runs, records::run)).collect()
+    }
+
+    fn plan<'py>(
+        &self,
+        py: Python<'py>,
+        declarations: Vec<Bound<'py, Declaration>>,
+        has_timer: bool,
+    ) -> PyResult<Vec<Fields<'py>>> {
+        let all = Vec::from_iter(declarations.iter().map(|it| it.get().0.clone()));
+        records::each(py, self.call(py, |control| control.plan(&all, has_timer))?, records::preview)
+    }
+
+    fn rerun<'py>(&self, id: &Bound<'py, PyAny>, who: Who<'py>) -> PyResult<Fields<'py>> {
+        let asker = asker(&who)?;
+        records::run(id.py(), &self.by_id(id, |control, id| control.rerun(id, &asker))?)
     }
 
     fn trigger<'py>(
         &self,
         name: &Bound<'py, PyAny>,
         args: &Bound<'py, PyAny>,
+        who: Who<'py>,
     ) -> PyResult<Fields<'py>> {
+        let asker = asker(&who)?;
         let given = Given(vec![("args".into(), option("args", args)?)]);
         let args = given.read("args", read_args).map_err(invalid)?.flatten();
         records::run(
             name.py(),
-            &self.by_name(name, |control, name| control.trigger(name, args.as_deref()))?,
+            &self.by_name(name, |control, name| control.trigger(name, args.as_deref(), &asker))?,
         )
     }
 
@@ -257,20 +296,31 @@ impl Control {
         self.call(py, |control| control.carry_out(&requests))
     }
 
-    fn pause(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.by_name(name, control::Control::pause)
+    fn pause(&self, name: &Bound<'_, PyAny>, end: &Bound<'_, PyAny>, who: Who<'_>) -> PyResult<()> {
+        let (until, asker) = (until(end)?, asker(&who)?);
+        self.by_name(name, |control, name| control.pause(name, until, &asker))
     }
 
-    fn resume(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
-        self.by_name(name, control::Control::resume)
+    fn resume(&self, name: &Bound<'_, PyAny>, catch_up: bool) -> PyResult<()> {
+        self.by_name(name, |control, name| control.resume(name, catch_up))
+    }
+
+    fn pause_all(&self, end: &Bound<'_, PyAny>, who: Who<'_>) -> PyResult<()> {
+        let (until, asker) = (until(end)?, asker(&who)?);
+        self.call(end.py(), |control| control.pause_all(until, &asker))
+    }
+
+    fn resume_all(&self, py: Python<'_>, catch_up: bool) -> PyResult<bool> {
+        self.call(py, |control| control.resume_all(catch_up))
     }
 
     fn remove(&self, name: &Bound<'_, PyAny>) -> PyResult<()> {
         self.by_name(name, control::Control::remove)
     }
 
-    fn cancel(&self, id: &Bound<'_, PyAny>) -> PyResult<bool> {
-        self.by_id(id, control::Control::cancel)
+    fn cancel(&self, id: &Bound<'_, PyAny>, who: Who<'_>) -> PyResult<bool> {
+        let asker = asker(&who)?;
+        self.by_id(id, |control, id| control.cancel(id, &asker))
     }
 
     fn add(&self, py: Python<'_>, additions: &Additions) -> PyResult<()> {
@@ -298,10 +348,12 @@ impl Control {
         name: &Bound<'_, PyAny>,
         start: &Bound<'_, PyAny>,
         end: &Bound<'_, PyAny>,
+        who: Who<'_>,
     ) -> PyResult<Vec<RunId>> {
+        let asker = asker(&who)?;
         let (start, end) =
             (read("start", start, Value::instant)?, read("end", end, Value::instant)?);
-        self.by_name(name, |control, name| control.backfill(name, start, end))
+        self.by_name(name, |control, name| control.backfill(name, start, end, &asker))
     }
 
     fn upcoming<'py>(
@@ -324,9 +376,18 @@ impl Control {
         self.call(py, |control| control.update_holidays(&holidays.0))
     }
 
-    fn prune(&self, older_than: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
-        let age = read("older_than", older_than, Value::span)?;
-        let names = self.call(older_than.py(), |control| control.prune(age))?;
+    fn prune(
+        &self,
+        older_than: &Bound<'_, PyAny>,
+        prefix: &str,
+        is_dry_run: bool,
+    ) -> PyResult<Vec<String>> {
+        let how = Pruning {
+            older_than: read("older_than", older_than, Value::span)?,
+            prefix,
+            is_dry_run,
+        };
+        let names = self.call(older_than.py(), |control| control.prune(how))?;
         Ok(names.iter().map(ToString::to_string).collect())
     }
 
@@ -357,7 +418,7 @@ impl Control {
     fn by_id<T: Send>(
         &self,
         id: &Bound<'_, PyAny>,
-        call: fn(&control::Control, RunId) -> Result<T>,
+        call: impl Fn(&control::Control, RunId) -> Result<T> + Sync,
     ) -> PyResult<T> {
         let (py, id) = (id.py(), run_id(id)?);
         self.call(py, |control| call(control, id))

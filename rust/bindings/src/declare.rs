@@ -27,6 +27,11 @@ impl Settings {
     }
 
     #[getter]
+    fn has_timer(&self) -> bool {
+        self.0.drive == Drive::Timer
+    }
+
+    #[getter]
     fn ping(&self) -> Option<&str> {
         self.0.ping.as_deref()
     }
@@ -46,6 +51,12 @@ pub struct Declaration(pub definition::Declaration);
 
 #[pymethods]
 impl Declaration {
+    /// As JSON.
+    #[getter]
+    fn args(&self) -> Option<&str> {
+        self.0.args.as_deref()
+    }
+
     #[getter]
     fn name(&self) -> &str {
         &self.0.name

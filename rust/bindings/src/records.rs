@@ -5,6 +5,8 @@ use pyo3::types::{IntoPyDict, PyDict};
 use zenzip_core::control::{Problem, Status, Summary};
 use zenzip_core::counters::{BOUNDS, Measure};
 use zenzip_core::event::{Digest, Event, Ping};
+use zenzip_core::note::{Note, Pause};
+use zenzip_core::policy::preview::{Preview, Side};
 use zenzip_core::policy::trouble::Kind;
 use zenzip_core::run::{AttemptRecord, Record};
 use zenzip_core::timing::zone::Zone;
@@ -33,7 +35,7 @@ pub fn each<'py, T>(
 
 pub fn run<'py>(py: Python<'py>, Record { schedule, zone, run }: &Record) -> PyResult<Fields<'py>> {
     let zone = PyZone::new(py, *zone)?;
-    fields!(py,
+    let fields = fields!(py,
         id: run.id,
         schedule: &**schedule,
         state: <&str>::from(run.state),
@@ -47,6 +49,47 @@ pub fn run<'py>(py: Python<'py>, Record { schedule, zone, run }: &Record) -> PyR
         args: args(py, run.args.as_deref())?,
         key: run.key().to_string(),
         result: run.result.as_deref().map(|json| parsed(py, json)).transpose()?,
+    )?;
+    if let Some(notes) = &run.notes {
+        for (name, it) in [("requested", &notes.requested), ("cancelled", &notes.cancelled)] {
+            fields.set_item(name, it.as_ref().map(|it| note(py, it, &zone)).transpose()?)?;
+        }
+    }
+    Ok(fields)
+}
+
+fn note<'py>(py: Python<'py>, Note { asker, at }: &Note, zone: &PyZone) -> PyResult<Fields<'py>> {
+    fields!(py, by: asker.by.as_deref(), reason: asker.reason.as_deref(), at: zone.datetime(py, *at)?)
+}
+
+fn pause<'py>(
+    py: Python<'py>,
+    pause: &Option<Pause>,
+    zone: &PyZone,
+) -> PyResult<Option<Fields<'py>>> {
+    let Some(pause) = pause else { return Ok(None) };
+    let fields = note(py, &pause.note, zone)?;
+    fields.set_item("until", zone.optional(py, pause.until)?).map(|()| Some(fields))
+}
+
+pub fn preview<'py>(py: Python<'py>, preview: &Preview) -> PyResult<Fields<'py>> {
+    let side = |side: &Side| {
+        fields!(py,
+            name: &*side.name,
+            description: side.definition.timing.describe(),
+            timing: Timing(side.definition.clone()),
+            args: args(py, side.args.as_deref())?,
+            next_fire: PyZone::new(py, side.definition.timing.zone)?.optional(py, side.next_fire)?,
+            paused: side.paused,
+        )
+    };
+    fields!(py,
+        change: <&str>::from(preview.change),
+        old: preview.old.as_ref().map(side).transpose()?,
+        new: preview.new.as_ref().map(side).transpose()?,
+        caught_up: preview.caught_up,
+        missed: preview.missed,
+        refusal: &preview.refusal,
     )
 }
 
@@ -89,6 +132,8 @@ pub fn status<'py>(py: Python<'py>, status: &Status) -> PyResult<Fields<'py>> {
         queue: format!("zenzip.schedule.{}", status.name),
         active: status.active,
         paused: status.paused,
+        pause: pause(py, &status.pauses.own, &zone)?,
+        maintenance: pause(py, &status.pauses.maintenance, &zone)?,
         next_fire: zone.optional(py, status.next_fire)?,
         pending: status.pending,
         running: status.running,
@@ -156,7 +201,7 @@ pub fn process<'py>(py: Python<'py>, worker: &Worker) -> PyResult<Fields<'py>> {
 }
 
 pub fn summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Fields<'py>> {
-    let Summary { counts, dormant, failing, trouble, processes, counters } = summary;
+    let Summary { counts, dormant, failing, trouble, processes, counters, maintenance } = summary;
     let histogram = |measure| {
         let (buckets, sum) = counters.histogram(measure);
         let bounds = BOUNDS.iter().map(|bound| bound.as_seconds()).chain([f64::INFINITY]);
@@ -175,6 +220,7 @@ pub fn summary<'py>(py: Python<'py>, summary: &Summary) -> PyResult<Fields<'py>>
         schedules: counts.schedules,
         dormant: dormant,
         paused: counts.paused,
+        maintenance: pause(py, maintenance, &PyZone::new(py, Zone::UTC)?)?,
         failing: failing,
         trouble: by_kind,
         pending: counts.pending,

@@ -8,6 +8,7 @@ pub mod dispatch;
 pub mod engine;
 pub mod error;
 pub mod event;
+pub mod note;
 pub mod os;
 pub mod policy;
 pub mod repository;

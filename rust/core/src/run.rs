@@ -7,6 +7,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 use strum::{FromRepr, IntoStaticStr, VariantArray};
 use uuid::Uuid;
 
+use crate::note::Notes;
 use crate::time::Time;
 use crate::timing::zone::Zone;
 use crate::worker::WorkerId;
@@ -90,6 +91,7 @@ pub struct Run {
     pub has_details: bool,
     /// It finishes unrecorded, as when its schedule was removed while it ran.
     pub is_orphan: bool,
+    pub notes: Option<Arc<Notes>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -187,7 +189,12 @@ impl Run {
             place: None,
             has_details: false,
             is_orphan: false,
+            notes: None,
         }
+    }
+
+    pub fn notes_mut(&mut self) -> &mut Notes {
+        Arc::make_mut(self.notes.get_or_insert_default())
     }
 
     pub fn is_pending(&self) -> bool {

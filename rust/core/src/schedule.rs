@@ -6,6 +6,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use crate::definition::{Definition, Retention};
+use crate::note::Pauses;
 use crate::run::{Cause, Record, Run, RunId, RunState};
 use crate::time::{Span, Time};
 use crate::timing::tzdb::Version;
@@ -42,6 +43,8 @@ pub struct State {
     /// The latest tick that was used up.
     pub used: Option<Used>,
     pub paused: bool,
+    /// A pause from format 1 has none.
+    pub pauses: Option<Box<Pauses>>,
     /// A removed schedule stays, hidden, until its running runs have finished.
     pub removed: bool,
     /// The seed of its ticks' keys.
@@ -244,6 +247,10 @@ impl State {
 
     pub fn change_trouble<T>(&mut self, change: impl FnOnce(&mut Trouble) -> T) -> T {
         change_boxed(&mut self.trouble, change)
+    }
+
+    pub fn change_pauses<T>(&mut self, change: impl FnOnce(&mut Pauses) -> T) -> T {
+        change_boxed(&mut self.pauses, change)
     }
 
     pub fn failing(&self) -> Option<Failing> {

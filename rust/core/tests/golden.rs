@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use zenzip_core::definition::{Definition, Options, Retention};
+use zenzip_core::note::{Asker, Pause};
 use zenzip_core::repository::codec::{self, Page};
 use zenzip_core::repository::routes::Route;
 use zenzip_core::run::{AttemptRecord, AttemptState, Cause, Claim, Place, Run, RunState};
@@ -42,6 +43,7 @@ const TROUBLE: &str = concat!(
     "02090000000000000000d2014b0a0d0801110200000000000000180112160903000000000000001104000000",
     "0000000018052001190600000000000000210700000000000000290800000000000000310900000000000000d8010a"
 );
+const PAUSE: &str = "020901000000000000001201611a0162210200000000000000";
 const PAGE: &str = "020a04a21f0a0f10e607";
 const RUN: &str = concat!(
     "020905000000000000001006180922016828043221080a1001190b00000000000000210c00000000000000290d",
@@ -66,6 +68,7 @@ fn a_schedules_state() {
         }),
         used: Some(Used { tick: Time(5), at: Time(6) }),
         paused: true,
+        pauses: None,
         removed: false,
         key_seed: 7,
         skips: Some(Skips { run: 8, first: Time(9), since: Time(10), count: 11 }),
@@ -93,6 +96,14 @@ fn a_schedules_state() {
         State { removed: true, retention: Some(Retention::For(Span(3))), ..State::default() };
     let encoded = hex(|out| codec::encode_state(&removed, &Counts::default(), out));
     assert_eq!(encoded, "02090000000000000000900101a80103");
+}
+
+#[test]
+fn a_pause() {
+    let asker = Asker { by: Some("a".into()), reason: Some("b".into()) };
+    let pause = Pause { note: asker.at(Time(1)), until: Some(Time(2)) };
+    assert_eq!(hex(|out| codec::encode_pause(&pause, out)), PAUSE);
+    assert_eq!(codec::decode_pause(&bytes(PAUSE)), Ok(pause));
 }
 
 #[test]

@@ -7,11 +7,12 @@ import time
 
 import click
 
+from zenzip import _typed_times
 from zenzip import _wording as wording
 from zenzip._client import Client
 from zenzip._control.calls import kept_runs, queue_backfill
 from zenzip.cli import output, tables
-from zenzip.cli.options import read_time, store_option, timeout_option
+from zenzip.cli.options import reason_option, store_option, timeout_option
 from zenzip.values import Run
 
 _POLL = 0.1
@@ -20,11 +21,12 @@ _FAILURES_SHOWN = 10
 
 @click.command()
 @click.argument("name")
-@click.argument("times", nargs=-1, metavar="[START END]")
+@click.argument("times", nargs=-1, metavar="DAY | START END")
 @click.option("--start", "--from", metavar="TIME", help="The same as START.")
 @click.option("--end", "--to", metavar="TIME", help="The same as END.")
 @click.option("--wait", "-w", is_flag=True, help="Show progress; exit with 1 if any fails.")
 @timeout_option
+@reason_option
 @store_option
 def backfill(
     client: Client,
@@ -34,24 +36,24 @@ def backfill(
     end: str | None,
     wait: bool,
     timeout: float | None,
+    reason: str | None,
 ) -> None:
-    """Queue one run for each tick in a range of time.
+    """Queue one run for each tick of a day, or in a range of time.
 
     START is included and END is not. A time without an offset is read in the schedule's zone.
     """
     bounds = [text for text in (start, *times, end) if text is not None]
-    if len(bounds) != 2:
-        raise click.UsageError("give one start and one end")
+    if len(bounds) != 2 and not len(bounds) == len(times) == 1:
+        raise click.UsageError("give a day, or one start and one end")
     status = client.status(name)
-    first, last = (read_time(text, status.timezone) for text in bounds)
+    first, last = _typed_times.span(bounds[0], bounds[1] if bounds[1:] else None, status.timezone)
 
-    ids = queue_backfill(client, name, first, last)
+    if not (ids := queue_backfill(client, name, first, last, reason=reason)):
+        raise click.ClickException(wording.no_ticks(status, first, last))
     output.say(f"Queued {wording.counted(len(ids), 'run')} of {name}.")
     output.say(f"From {wording.absolute(first)} up to {wording.absolute(last)}.")
     if status.timezone in (getattr(it.tzinfo, "key", None) for it in (first, last)):
         output.say(f"Times without an offset are read in the schedule's zone, {status.timezone}.")
-    if not ids:
-        return
     if status.paused or not status.active:
         held = f"{name!r} is paused; what is queued waits until it is resumed"
         obstacle = held if status.paused else wording.nobody_runs(name)

@@ -11,8 +11,9 @@ import click
 from zenzip import _wording as wording
 from zenzip._app import App, lifecycle_of
 from zenzip.cli import output
+from zenzip.cli.crontabs import crontab_options, reporting_errors
 from zenzip.cli.listening import Address, listen_option
-from zenzip.cli.options import STORE_HELP, json_option
+from zenzip.cli.options import json_option
 from zenzip.cli.serve import serve, show_logs
 from zenzip.errors import StoreError
 
@@ -26,29 +27,9 @@ if TYPE_CHECKING:
 _MOST_AT_ONCE = 10_000
 
 
-def _limits(context: click.Context, _: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:
-    try:
-        return {group: int(limit) for group, limit in (it.rsplit("=", 1) for it in given)}
-    except ValueError:
-        raise click.BadParameter("write a group and a number, such as reports=2") from None
-
-
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-@click.option("--store", "-s", metavar="STORE", help=STORE_HELP)
-@click.option("--system", is_flag=True, help="Each line names its user, as in /etc/crontab.")
-@click.option(
-    "--dialect", type=click.Choice(["cron", "supercronic"]), default="cron", show_default=True
-)
-@click.option("--timezone", "--tz", "-z", metavar="ZONE", help="[default: the machine's]")
-@click.option(
-    "--limit",
-    "limits",
-    metavar="GROUP=N",
-    multiple=True,
-    callback=_limits,
-    help="Run N jobs of a group at once, at most.",
-)
+@crontab_options
 @click.option(
     "--drain",
     metavar="DURATION",
@@ -74,7 +55,7 @@ def cron(
     as_json: bool,
 ) -> None:
     """Run crontab files, or folders of them, and follow their changes."""
-    from zenzip._declaring.crontab.table import Crontab, CrontabError
+    from zenzip._declaring.crontab.table import Crontab
 
     if as_json and not check:
         raise click.UsageError("--json goes with --check")
@@ -86,7 +67,7 @@ def cron(
         limits=limits,
         drain=drain,
     )
-    try:
+    with reporting_errors():
         if check:
             declarer = lifecycle_of(app).store.declarer
             crontab = Crontab(paths, declarer, timezone or "local", system=system, dialect=dialect)
@@ -95,10 +76,6 @@ def cron(
         show_logs()
         _reload_on_signals(app)
         app.include_crontab(*paths, system=system, dialect=dialect)
-    except CrontabError as error:
-        for line in str(error).split("\n"):
-            output.remark("error", line)
-        context.exit(1)
     try:
         serve(app, listen)
     except StoreError as error:

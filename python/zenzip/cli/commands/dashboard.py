@@ -23,10 +23,10 @@ from zenzip.cli.options import store_option
 @store_option
 def dashboard(client: Client, port: int, host: str, read_only: bool) -> None:
     """Serve the dashboard, and print a private link to it."""
-    client.processes()  # A mistyped store fails here, and not in the browser.
     with opening(Address(host, port), "dashboard"):
         from zenzip.dashboard.standalone import Server
 
+        client.processes()  # A mistyped store fails here, and not in the browser.
         server = Server(client, host, port, read_only=read_only)
     output.say(server.link)
     warn_if_exposed(server)

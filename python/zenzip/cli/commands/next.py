@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
-from zenzip import _core, _zones
+from zenzip import _core, _typed_times, _zones
 from zenzip import _wording as wording
 from zenzip._calendar import Calendar
 from zenzip._client import Client
 from zenzip._control.context import StoreHandle
 from zenzip.cli import output
-from zenzip.cli.options import STORE_HELP, json_option, read_time
+from zenzip.cli.options import STORE_HELP, json_option
 from zenzip.errors import InvalidScheduleError, StoreError, UnknownScheduleError
 
 
@@ -67,7 +67,7 @@ def next_fires(
             raise click.UsageError(
                 "a stored schedule has its own zone, start and calendar"
             ) from None
-    start = read_time(after, timing.timezone).astimezone(_zones.tzinfo(timing.timezone))
+    start = _typed_times.instant(after, timing.timezone).astimezone(_zones.tzinfo(timing.timezone))
     fires = timing.ticks(start, count)
     if not timing.is_civil and expression.strip().lower() != "@manual":
         with Client(store, create=False) as client:
@@ -92,7 +92,7 @@ def _read(
     options = {
         "rrule" if is_rule else "cron": expression.replace("\\n", "\n"),
         "timezone": timezone,
-        "start": start and read_time(start, declarer.timezone),
+        "start": start and _typed_times.instant(start, declarer.timezone),
         "calendar": Calendar(**calendar) if when_closed or any(calendar.values()) else None,
         "when_closed": when_closed,
     }

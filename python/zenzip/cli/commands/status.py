@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,6 +10,7 @@ from itertools import chain
 
 import click
 
+from zenzip import _facts
 from zenzip import _wording as wording
 from zenzip._client import Client
 from zenzip.cli import output, tables
@@ -58,7 +60,8 @@ def status(
 
     last = None
     for page in pages:
-        tables.schedules(page, [_trouble(client, it) for it in page])
+        notes = [_trouble(client, it) for it in page]
+        tables.schedules(page, notes, headed=last is None)
         last = page[-1].name
     if last is None:
         output.say("No schedules match." if prefix or search or troubled else "No schedules.")
@@ -68,7 +71,7 @@ def status(
                 output.remark("warning", problem)
     _show_totals(client)
     if last is not None and limit is not None and fetch(last, 1):
-        output.say(f"There are more: add --all, --search TEXT or --after {shlex.quote(last)}")
+        output.aside(f"There are more: add --all, --search TEXT or --after {shlex.quote(last)}")
 
 
 def _pages(
@@ -85,6 +88,8 @@ def _pages(
 
 def _trouble(client: Client, status: Status) -> str:
     """Its error, its worst problem, or else why its latest tick did not run."""
+    if status.pause and status.pause.reason:
+        return f"paused: {status.pause.reason}"
     if status.last_error:
         return wording.last_line(status.last_error)
     if status.problems:
@@ -98,11 +103,17 @@ def _trouble(client: Client, status: Status) -> str:
 def _show_one(client: Client, name: str, as_json: bool) -> None:
     found = client.status(name)
     if as_json:
-        return output.json_array([found])
+        return output.json_array([{**output.fields_of(found), "options": _plain_options(found)}])
     tables.details(found)
     if recent := client.history(name, limit=_RECENT):
         output.say()
         tables.runs(recent)
+
+
+def _plain_options(status: Status) -> dict[str, object]:
+    """JSON has no infinity, and no calendars."""
+    odd = {"calendar"} | {name for name, it in status.options.items() if it == math.inf}
+    return {name: str(it) if name in odd else it for name, it in status.options.items()}
 
 
 def _show_totals(client: Client) -> None:
@@ -110,4 +121,6 @@ def _show_totals(client: Client) -> None:
     kinds = {"failing": totals.failing, "paused": totals.paused, "dormant": totals.dormant}
     parts = [f"{count:,} {kind}" for kind, count in kinds.items() if count]
     live = wording.counted(totals.processes, "live process")
-    output.say(f"\n{', '.join([wording.counted(totals.schedules, 'schedule'), *parts])}; {live}.")
+    output.aside(f"\n{', '.join([wording.counted(totals.schedules, 'schedule'), *parts])}; {live}.")
+    if totals.maintenance:
+        output.aside(f"All is paused for maintenance {_facts.of_pause(totals.maintenance)}")

@@ -1,15 +1,17 @@
 """The trigger command."""
 
+import json
 import math
 import time
 from contextlib import suppress
+from typing import Any
 
 import click
 
 from zenzip import _wording as wording
 from zenzip._client import Client
 from zenzip.cli import output
-from zenzip.cli.options import json_option, store_option, timeout_option
+from zenzip.cli.options import json_option, reason_option, store_option, timeout_option
 from zenzip.values import Run
 
 _LOOK_FOR_RETRIES_EVERY = 0.5
@@ -20,11 +22,21 @@ _LOOK_FOR_RETRIES_EVERY = 0.5
 @click.option("--wait", "-w", is_flag=True, help="Wait, and exit with 1 if it fails.")
 @timeout_option
 @json_option
+@click.option("--args", metavar="JSON", type=json.loads, help="Laid over the schedule's args.")
+@reason_option
 @store_option
-def trigger(client: Client, name: str, wait: bool, timeout: float | None, as_json: bool) -> int:
+def trigger(
+    client: Client,
+    name: str,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+    args: Any,
+    reason: str | None,
+) -> int:
     """Start one run now. The next fire stays as it is."""
     is_served = client.status(name).active
-    run = client.trigger(name)
+    run = client.trigger(name, args=args, reason=reason)
     if not as_json:
         output.say(f"Queued run {run.id} of {name}.")
     if not is_served:

@@ -66,12 +66,27 @@ function tell(text, wentWell) {
   noticeTimer = setTimeout(() => notice.replaceChildren(), NOTICE_FOR);
 }
 
+// Returns false if the person thinks better of it.
+function ask(form, body) {
+  const question = body.get("question");
+  body.delete("question");
+  if (!question) return true;
+  if (/(remove|resume_all)$/.test(form.action)) return confirm(question);
+  const reason = prompt(`${question}\n\nReason, if you like:`, "");
+  body.set("reason", reason);
+  return reason !== null;
+}
+
 async function send(form) {
+  const body = new URLSearchParams(new FormData(form));
+  if (!ask(form, body)) return;
   try {
-    const body = new URLSearchParams(new FormData(form));
     const headers = { accept: "text/plain" };
     const response = await fetch(form.action, { method: "POST", body, headers, redirect: "error" });
     tell(await response.text(), response.ok);
+    if (response.ok && /(remove|rerun)$/.test(form.action)) {
+      return location.assign(response.headers.get("x-next-page"));
+    }
   } catch {
     tell("The dashboard did not answer.", false);
   }
@@ -100,11 +115,12 @@ live.addEventListener("click", () => {
   live.ariaPressed = String(live.ariaPressed !== "true");
 });
 
-// The token is in a cookie by now, and should not be bookmarked or shared with the address.
+// A cookie stands in for the token by now, so that need not be bookmarked or shared.
 const address = new URL(location.href);
 if (document.body.hasAttribute("data-forget-token")) {
   address.searchParams.delete("token");
   history.replaceState(null, "", address);
+  localStorage.setItem("zenzip-folder", new URL(".", address).pathname.slice(0, -1));
 }
 
 setTimeout(keepFresh, REFRESH_EVERY);

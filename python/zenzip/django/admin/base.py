@@ -43,7 +43,8 @@ class StoreAdmin(_ModelAdmin):
 
     def _guarded(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         def guarded(request: HttpRequest, **parts: Any) -> HttpResponse:
-            self.require(self.has_view_or_change_permission(request))
+            is_adding = view.__name__ == "add_page"
+            self.require(is_adding or self.has_view_or_change_permission(request))
             try:
                 return view(request, **parts)
             except UnknownScheduleError as error:
@@ -91,6 +92,9 @@ class StoreAdmin(_ModelAdmin):
             change_message=outcome,
         )
         return True
+
+    def asker(self, request: HttpRequest) -> str:
+        return f"{request.user.get_username()} (admin)"
 
     def run_rows(self, runs: list[Run]) -> list[dict[str, object]]:
         return [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Mapping
 from datetime import datetime
@@ -42,9 +43,14 @@ class ScheduleForm(forms.Form):
     handler = forms.ChoiceField(help_text="The handlers that cron.py names with app.handler.")
     kind = _choice(**_KINDS)
     timing = _text(
-        "Such as 0 9 * * MON-FRI, 15m, 2027-06-01 09:00, FREQ=DAILY;BYHOUR=9, or one name a line.",
+        "Cron: 0 9 * * MON-FRI · Interval: 15m · Period: week · Once: 2027-06-01 09:00 · "
+        "Rule: FREQ=DAILY;BYHOUR=9 · After: one name a line",
         required=True,
         widget=forms.Textarea({"rows": 2, "class": "vLargeTextField"}),
+    )
+    at = _text('For a period: a time such as 09:30, or fields such as {"weekday": "monday"}.')
+    step = forms.IntegerField(
+        required=False, min_value=1, help_text="For a period: 2 is every other one."
     )
     timezone = _text(required=True, label="Time zone")
     args = forms.JSONField(
@@ -64,7 +70,9 @@ class ScheduleForm(forms.Form):
         self._status = status
         self.preview: tuple[str, list[str]] | None = None
         zone = client._store.declarer.timezone
-        super().__init__(data, initial=_initial(status) if status else {"timezone": zone})
+        super().__init__(
+            data, initial=_initial(status) if status else {"timezone": zone, "args": {}}
+        )
         named = lifecycle_of(get_app()).registry.named
         names = {name for name, it in named.items() if not hasattr(it.function, "is_task")}
         names |= {status.handler} if status and status.handler else set()
@@ -109,6 +117,8 @@ class ScheduleForm(forms.Form):
             raise InvalidScheduleError(
                 f"{key} is not a time; write one such as 2027-06-01 09:00"
             ) from None
+        if (options.get("at") or "").startswith("{"):
+            options["at"] = forms.JSONField().to_python(options["at"])
         if text := options.get("retries"):
             options["retries"] = (
                 int(text) if text.isdecimal() else {"inf": math.inf}.get(text, text)
@@ -125,12 +135,14 @@ def _initial(status: Status) -> dict[str, Any]:
     def shown(value: object) -> object:
         if isinstance(value, datetime):
             return value.replace(tzinfo=None).isoformat(" ")
+        if isinstance(value, dict):
+            return json.dumps(value)
         return "\n".join(value) if isinstance(value, list) else value
 
     options = {key: shown(value) for key, value in status.options.items()}
     kind = next(kind for kind in _KINDS if kind in options)
     own = {"name": status.name, "handler": status.handler, "kind": kind, "timing": options[kind]}
-    return {**options, **own, "args": status.args or None}
+    return {**options, **own, "args": status.args}
 
 
 def _refuse_taken(name: str) -> None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from typing import Any, get_args
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from zenzip import _facts
 from zenzip import _wording as wording
 from zenzip.django.admin.base import PAGE, StoreAdmin, client
 from zenzip.values import Run, State
@@ -46,24 +46,27 @@ class RunAdmin(StoreAdmin):
         if request.method == "POST":
             self.require(self.has_change_permission(request))
             action = _cancel if request.POST.get("action") == "cancel" else _rerun
-            self.act(request, f"run {run.id} of {run.schedule}", lambda: action(run))
+            self.act(
+                request, f"run {run.id} of {run.schedule}", lambda: action(run, self.asker(request))
+            )
             return redirect(request.path)
         return self.show(
             request,
             "run",
             f"Run {run.id} of {run.schedule}",
             row=self.run_rows([run])[0],
-            args=json.dumps(run.args, ensure_ascii=False),
-            result=None if run.result is None else json.dumps(run.result, ensure_ascii=False),
+            facts=_facts.of_run(run),
             attempts=client.attempts(run.id),
             schedule_url=run.cause != "enqueued"
             and self.link("schedule_detail", name=run.schedule),
         )
 
 
-def _cancel(run: Run) -> str:
-    return wording.cancelled(run) if client.cancel(run.id) else wording.too_late_to_cancel(run)
+def _cancel(run: Run, by: str) -> str:
+    return (
+        wording.cancelled(run) if client.cancel(run.id, by=by) else wording.too_late_to_cancel(run)
+    )
 
 
-def _rerun(run: Run) -> str:
-    return f"Queued run {client.rerun(run.id).id} of {run.schedule}."
+def _rerun(run: Run, by: str) -> str:
+    return f"Queued run {client.rerun(run.id, by=by).id} of {run.schedule}."

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from zenzip import _facts
 from zenzip import _wording as wording
 from zenzip.django.admin.base import PAGE, StoreAdmin, client
 from zenzip.django.admin.forms import ScheduleForm
@@ -37,9 +39,11 @@ class ScheduleAdmin(StoreAdmin):
 
     def _steer(self, request: HttpRequest, names: list[str]) -> HttpResponse:
         self.require(self.has_change_permission(request))
+        if not names:
+            messages.warning(request, "Select some schedules first.")
         if action := _ACTIONS.get(request.POST.get("action", "")):
             for name in names:
-                self.act(request, name, partial(action, name))
+                self.act(request, name, partial(action, name, self.asker(request)))
         return redirect(request.get_full_path())
 
     def list_page(self, request: HttpRequest) -> HttpResponse:
@@ -72,7 +76,7 @@ class ScheduleAdmin(StoreAdmin):
             "schedule",
             name,
             row=self._row(status),
-            options=[(key, it) for key, it in status.options.items() if it not in (None, {})],
+            options=_facts.of_options(status.options).items(),
             upcoming=list(map(wording.absolute, client.upcoming(name, 5))),
             rows=self.run_rows(client.history(name, limit=20)) if may_see_runs else None,
             all_runs=self.link("run_changelist", q=name),
@@ -96,7 +100,10 @@ class ScheduleAdmin(StoreAdmin):
         if form.is_valid() and "preview" not in request.POST:
             name = form.cleaned_data["name"]
             if self.act(request, name, form.save):
-                return redirect(self.link("schedule_detail", name=name))
+                may_look = self.has_view_or_change_permission(request)
+                return redirect(
+                    self.link("schedule_detail", name=name) if may_look else request.path
+                )
         return self.show(
             request, "form", f"Change {status.name}" if status else "Add schedule", form=form
         )
@@ -111,16 +118,16 @@ class ScheduleAdmin(StoreAdmin):
         )
 
 
-def _trigger(name: str) -> str:
-    return f"Queued run {client.trigger(name).id} of {name}."
+def _trigger(name: str, by: str) -> str:
+    return f"Queued run {client.trigger(name, by=by).id} of {name}."
 
 
-def _pause(name: str) -> str:
-    client.pause(name)
+def _pause(name: str, by: str) -> str:
+    client.pause(name, by=by)
     return f"Paused {name}."
 
 
-def _resume(name: str) -> str:
+def _resume(name: str, by: str) -> str:
     client.resume(name)
     return f"Resumed {name}."
 

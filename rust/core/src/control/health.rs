@@ -8,10 +8,10 @@ use crate::error::Result;
 use crate::event::Channel;
 use crate::policy::trouble::{self, Finding, Kind};
 use crate::repository::find::Find;
-use crate::repository::{Batch, CHUNK, failures, requests, runs, totals, workers};
+use crate::repository::{Batch, CHUNK, failures, maintenance, requests, runs, totals, workers};
 use crate::store::Lock;
 use crate::text::{for_shell, no_limit, quoted};
-use crate::time::Span;
+use crate::time::{Span, Time};
 
 /// How many problems of one kind are named. The rest are only counted.
 const NAMED: usize = 20;
@@ -115,8 +115,9 @@ impl Report {
             );
             self.about_handler(Kind::Failing, &handler, &detail);
         }
+        let held_until = maintenance::ends_at(batch.txn)?.unwrap_or(Time::MIN).min(now);
         for first in runs::first_in_each_line(batch.txn, batch.unreadable, QUEUES)? {
-            let late = now - first.ready;
+            let late = now - first.ready.max(held_until);
             let has_limit = || {
                 presence.servers(first.route).any(|it| it.info.limits.contains_key(&first.group))
             };

@@ -6,9 +6,10 @@ use super::{Control, records};
 use crate::error::{Error, Result};
 use crate::repository::routes::{Route, Routes};
 use crate::repository::runs::Filter;
-use crate::repository::{Batch, attempts};
-use crate::run::{AttemptRecord, Record, RunId};
+use crate::repository::{Batch, attempts, chains};
+use crate::run::{AttemptRecord, Cause, Record, Run, RunId};
 use crate::store::Lock;
+use crate::time::Span;
 use crate::timing::zone::Zone;
 
 impl Control {
@@ -41,6 +42,31 @@ impl Control {
         self.read(|batch| batch.runs_by_id(ids, Lock::None).and_then(|runs| records(batch, runs)))
     }
 
+    /// In a chain: the runs that led to this one, and those that it led to.
+    pub fn neighbours(&self, id: RunId) -> Result<[Vec<Record>; 2]> {
+        self.read(|batch| {
+            let stored = batch.run_by_id(id)?;
+            if stored.one_off.is_some() {
+                return Ok(Default::default());
+            }
+            let (position, run) = (batch.owner_of(&stored, Lock::None)?, stored.run);
+            let schedule = &batch.entries[position].schedule;
+            let (name, definition) = (schedule.name.clone(), schedule.definition.clone());
+            let follows = |run: &Run| matches!(run.cause, Cause::After | Cause::AfterBackfill);
+            let (mut before, mut after) = (Vec::new(), Vec::new());
+            for upstream in definition.timing.rule.upstream().iter().filter(|_| follows(&run)) {
+                let runs = of_the_same_tick(batch, upstream, &run)?;
+                before.extend(runs.into_iter().find(|it| it.run.id < id));
+            }
+            for follower in chains::followers_of(batch.txn, &name)? {
+                let runs = of_the_same_tick(batch, &follower, &run)?.into_iter().rev();
+                let mut later = runs.filter(|it| it.run.id > id && follows(&it.run));
+                after.extend(later.next().filter(|_| run.state.is_finished()));
+            }
+            Ok([before, after])
+        })
+    }
+
     /// Oldest first, each with its output.
     pub fn attempts(&self, id: RunId) -> Result<Vec<(AttemptRecord, String, Zone)>> {
         self.read(|batch| {
@@ -68,6 +94,14 @@ fn record(batch: &mut Batch<'_>, id: RunId) -> Result<Record> {
     let stored = batch.run_by_id(id)?;
     let owner = stored.owner;
     records(batch, vec![stored])?.pop().ok_or_else(|| batch.missing_owner(owner, id))
+}
+
+/// Newest first.
+fn of_the_same_tick(batch: &mut Batch<'_>, name: &str, run: &Run) -> Result<Vec<Record>> {
+    let Ok(position) = batch.named(name, Lock::None) else { return Ok(Vec::new()) };
+    let scheduled = run.scheduled_at..run.scheduled_at + Span::MICROSECOND;
+    let runs = batch.newest_runs_of(position, &Filter { scheduled, ..Filter::any(100) })?;
+    Ok(runs.into_iter().map(|run| batch.entries[position].schedule.record(run)).collect())
 }
 
 /// Whether a process has a handler of that name, or a one-off names it.

@@ -4,6 +4,8 @@ mod added;
 mod connection;
 mod health;
 mod history;
+mod pausing;
+mod plan;
 mod prune;
 pub(crate) mod requests;
 mod runs;
@@ -11,10 +13,13 @@ mod status;
 mod survey;
 mod transfer;
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard};
 
 pub use self::connection::{Connection, retry_while_busy};
+pub use self::pausing::Until;
+pub use self::prune::Pruning;
 pub use self::requests::Prepared;
 pub use self::status::{Page, Status, Summary};
 pub use self::survey::Problem;
@@ -23,7 +28,6 @@ use crate::lock;
 use crate::os::Process;
 use crate::policy::lease::Lease;
 use crate::policy::trouble::Staffing;
-use crate::policy::{Context, manage};
 use crate::repository::Batch;
 use crate::repository::find::Find;
 use crate::repository::routes::{Route, Routes};
@@ -32,7 +36,6 @@ use crate::repository::session::Session;
 use crate::repository::workers;
 use crate::repository::workers::Observer;
 use crate::run::Record;
-use crate::schedule::Schedule;
 use crate::store::{Access, Lock};
 use crate::time::Time;
 use crate::worker::{Worker, WorkerId};
@@ -105,21 +108,11 @@ impl Control {
         })
     }
 
-    fn edit(&self, name: &str, change: impl FnOnce(&mut Schedule, &mut Context)) -> Result<()> {
-        self.commit(|batch| {
-            let position = batch.named(name, Lock::Wait)?;
-            let (schedule, cx) = batch.get(position);
-            change(schedule, cx);
-            Ok(())
-        })
-    }
-
-    pub fn pause(&self, name: &str) -> Result<()> {
-        self.edit(name, |schedule, _| manage::pause(schedule))
-    }
-
-    pub fn resume(&self, name: &str) -> Result<()> {
-        self.edit(name, manage::resume)
+    /// One of many transactions of a call. It waits here for a busy store, since starting the call
+    /// over would lose what it has found so far.
+    fn in_turn<T>(&self, work: impl Fn(&mut Batch<'_>) -> Result<T>) -> Result<T> {
+        let Ok(result) = retry_while_busy(|| self.commit(&work), || Ok::<_, Infallible>(()));
+        result
     }
 
     pub fn back_up(&self, to: &Path) -> Result<()> {

@@ -186,7 +186,7 @@ fn carry_out(batch: &mut Batch<'_>, requests: &[Request]) -> Result<()> {
                 let declarer = Declarer::new(it.definition.timing.zone, None, None);
                 let changes = it.given().only(&options);
                 match added::changed(batch, &it.name, &changes, &declarer, Lock::Wait) {
-                    Err(Error::UnknownSchedule(_)) => {}
+                    Err(Error::UnknownSchedule(why)) => return Err(Error::Invalid(why)),
                     new => declarations.push(new?),
                 }
                 batch.clear();

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::{Control, records};
 use crate::definition::{Due, OneOff};
 use crate::error::{Error, Result};
+use crate::note::{Asker, Notes};
 use crate::policy::{Context, manage};
 use crate::repository::routes::Route;
 use crate::repository::unreadable::RowId;
@@ -18,15 +19,15 @@ use crate::time::Time;
 
 impl Control {
     /// `args` are laid over the schedule's.
-    pub fn trigger(&self, name: &str, args: Option<&str>) -> Result<Record> {
+    pub fn trigger(&self, name: &str, args: Option<&str>, asker: &Asker) -> Result<Record> {
         self.commit(|batch| {
             let position = batch.named(name, Lock::Wait)?;
-            add_run(batch, position, |schedule, cx| manage::trigger(schedule, args, cx))
+            add_run(batch, position, asker, |schedule, cx| manage::trigger(schedule, args, cx))
         })
     }
 
     /// Makes a new run with the time and args of a finished one.
-    pub fn rerun(&self, id: RunId) -> Result<Record> {
+    pub fn rerun(&self, id: RunId, asker: &Asker) -> Result<Record> {
         self.commit(|batch| {
             let mut stored = batch.run_by_id(id)?;
             let (run, one_off) = (stored.run.clone(), stored.one_off.take());
@@ -45,22 +46,33 @@ impl Control {
                     unique: None,
                     promised: None,
                 };
-                return Ok(enqueue(batch, &[again])?.remove(0));
+                enqueue(batch, &[again])?;
+                return add_run(batch, batch.entries.len() - 1, asker, |_, _| Ok(()));
             }
             let position = batch.owner_of(&stored, Lock::Wait)?;
-            add_run(batch, position, |schedule, cx| manage::rerun(schedule, &run, cx))
+            add_run(batch, position, asker, |schedule, cx| manage::rerun(schedule, &run, cx))
         })
     }
 
     /// Returns the ids of the runs.
-    pub fn backfill(&self, name: &str, start: Time, end: Time) -> Result<Vec<RunId>> {
+    pub fn backfill(
+        &self,
+        name: &str,
+        start: Time,
+        end: Time,
+        asker: &Asker,
+    ) -> Result<Vec<RunId>> {
         self.commit(|batch| {
             let position = batch.named(name, Lock::Wait)?;
             let (schedule, cx) = batch.get(position);
             let count = manage::backfill(schedule, start, end, cx)?;
             batch.number_runs()?;
-            let runs = &batch.entries[position].schedule.runs;
-            Ok(runs[runs.len() - count..].iter().map(|run| run.id).collect())
+            let notes =
+                Arc::new(Notes { requested: Some(asker.at(batch.cx.now)), cancelled: None });
+            let runs = &mut batch.entries[position].schedule.runs;
+            let first = runs.len() - count;
+            runs[first..].iter_mut().for_each(|run| run.notes = Some(notes.clone()));
+            Ok(runs[first..].iter().map(|run| run.id).collect())
         })
     }
 
@@ -83,7 +95,7 @@ impl Control {
     }
 
     /// Returns false if the run had already finished.
-    pub fn cancel(&self, id: RunId) -> Result<bool> {
+    pub fn cancel(&self, id: RunId, asker: &Asker) -> Result<bool> {
         self.commit(|batch| {
             let stored = match batch.run_by_id(id) {
                 Err(_) if batch.unreadable.get(RowId::Run(id)).is_some() => {
@@ -94,6 +106,7 @@ impl Control {
             let position = batch.owner_of(&stored, Lock::Wait)?;
             let (schedule, cx) = batch.get(position);
             let Some(run) = schedule.find(id) else { return Ok(false) };
+            schedule.runs[run].notes_mut().cancelled.get_or_insert(asker.at(cx.now));
             if let Some(worker) = manage::cancel(schedule, run, cx) {
                 workers::note_cancellation(batch.txn, worker)?;
             }
@@ -106,13 +119,16 @@ impl Control {
 fn add_run(
     batch: &mut Batch<'_>,
     position: usize,
+    asker: &Asker,
     add: impl FnOnce(&mut Schedule, &mut Context) -> Result<()>,
 ) -> Result<Record> {
     let (schedule, cx) = batch.get(position);
     add(schedule, cx)?;
     batch.number_runs()?;
-    let schedule = &batch.entries[position].schedule;
-    Ok(schedule.record(schedule.runs[schedule.runs.len() - 1].clone()))
+    let (schedule, cx) = batch.get(position);
+    let last = schedule.runs.len() - 1;
+    schedule.runs[last].notes_mut().requested = Some(asker.at(cx.now));
+    Ok(schedule.record(schedule.runs[last].clone()))
 }
 
 /// The kept one-offs that have these unique keys.

@@ -9,10 +9,11 @@ use super::survey::{Problem, Survey};
 use crate::counters::Counters;
 use crate::definition::Definition;
 use crate::error::{Error, Result};
+use crate::note::{Pause, Pauses};
 use crate::policy::trouble::{Kind, TOLERANCE};
 use crate::repository::find::Find;
 use crate::repository::totals::{self, Totals};
-use crate::repository::{Batch, Entry};
+use crate::repository::{Batch, Entry, maintenance};
 use crate::run::Run;
 use crate::store::Lock;
 use crate::time::{Span, Time};
@@ -27,6 +28,7 @@ pub struct Status {
     pub args: Option<Arc<str>>,
     pub active: bool,
     pub paused: bool,
+    pub pauses: Pauses,
     /// With its jitter.
     pub next_fire: Option<Time>,
     pub pending: usize,
@@ -63,6 +65,7 @@ pub struct Summary {
     pub trouble: BTreeMap<Kind, usize>,
     pub processes: usize,
     pub counters: Counters,
+    pub maintenance: Option<Pause>,
 }
 
 impl Status {
@@ -79,6 +82,7 @@ impl Status {
             args: schedule.args.clone(),
             active: survey.presence.serves(*route),
             paused: state.paused,
+            pauses: state.pauses.as_deref().cloned().unwrap_or_default(),
             next_fire: schedule.next().map(|plan| plan.due()),
             pending: counts.pending(),
             running: counts.running(),
@@ -192,6 +196,7 @@ impl Control {
                 trouble: report.counts,
                 processes: presence.live().count(),
                 counters,
+                maintenance: maintenance::current(batch.txn, survey.now, Lock::None)?,
             })
         })
     }

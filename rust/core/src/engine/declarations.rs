@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::definition::{Declaration, TIME_EVENTS};
+use crate::definition::Declaration;
 use crate::error::Result;
-use crate::policy::define::{self, Occasion};
+use crate::policy::define::{self, Occasion, tells_programs_apart};
 use crate::policy::members::Move;
 use crate::repository::define::{Found, ONCE_ADDED};
 use crate::repository::find::Find;
 use crate::repository::routes::Routes;
 use crate::repository::{Batch, CHUNK};
-use crate::schedule::Schedule;
 use crate::store::Lock;
 use crate::time::Time;
 use crate::timing::Rule;
@@ -171,11 +170,6 @@ impl Declarations {
         routes.supersede(worker, &shared, false);
         routes.save(batch.txn)
     }
-}
-
-/// Any two programs may listen to the same time event.
-fn tells_programs_apart(schedule: &Schedule) -> bool {
-    !TIME_EVENTS.contains(&&*schedule.name) && !schedule.state.removed
 }
 
 /// Gives a stored schedule this worker's definition.

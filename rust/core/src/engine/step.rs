@@ -94,9 +94,10 @@ struct Ready {
 impl Step<'_> {
     pub fn run(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         // A claim in the name of an evicted worker would never be recovered.
-        let has_chains = workers::begin_step(batch.txn, self.worker)?;
-        self.done.was_evicted = has_chains.is_none();
-        batch.cx.endings.take_if(|_| has_chains == Some(false));
+        let outset = workers::begin_step(batch.txn, self.worker)?;
+        self.done.was_evicted = outset.is_none();
+        batch.cx.endings.take_if(|_| outset.is_some_and(|it| !it.has_chains));
+        let holds_one_offs = outset.and_then(|it| it.maintenance_ends) > Some(batch.cx.now);
         self.settle(batch)?;
         if let Some((context, horizon)) = self.firing.filter(|_| !self.done.was_evicted) {
             for (name, tick) in self.at_start {
@@ -107,7 +108,7 @@ impl Step<'_> {
             }
             let (settled, horizon) = (batch.entries.len(), horizon.min(batch.cx.now));
             let mut groups = Groups::new(&self.settings.limits);
-            self.load(batch, horizon, &mut groups)?;
+            self.load(batch, horizon, holds_one_offs, &mut groups)?;
             let ready = self.fire(batch, context, horizon, settled);
             batch.number_runs()?;
             self.claim(batch, ready, horizon, &mut groups)?;
@@ -175,12 +176,18 @@ impl Step<'_> {
     }
 
     /// Loads the schedules and one-offs that have waited longest, pending runs before due ticks.
-    fn load(&self, batch: &mut Batch<'_>, by: Time, groups: &mut Groups<'_>) -> Result<()> {
+    fn load(
+        &self,
+        batch: &mut Batch<'_>,
+        by: Time,
+        holds_one_offs: bool,
+        groups: &mut Groups<'_>,
+    ) -> Result<()> {
         let mut capacity = self.capacity;
         for queue in self.next_work.queues.iter().filter(|queue| queue.ready <= by) {
             let (route, group, room) = (queue.route, &*queue.group, capacity.of(queue.executor));
             let limit = if room > 0 { room.min(*groups.free(batch, group)?).min(BATCH) } else { 0 };
-            if limit > 0 {
+            if limit > 0 && !(queue.is_of_one_offs && holds_one_offs) {
                 let limit = limit + self.disowned.len();
                 let found = match queue.is_of_one_offs {
                     true => batch.load_one_offs(route, group, by, limit)?,

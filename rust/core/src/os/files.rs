@@ -41,9 +41,18 @@ impl FileId {
 
 /// Fails unless this user may write to `path`. It opens nothing, since closing can drop locks.
 pub fn check_writable(path: &Path) -> io::Result<()> {
+    check_access(path, true)
+}
+
+pub fn check_readable(path: &Path) -> io::Result<()> {
+    check_access(path, false)
+}
+
+fn check_access(path: &Path, writes: bool) -> io::Result<()> {
     #[cfg(unix)]
     {
-        let mode = libc::W_OK | if path.is_dir() { libc::X_OK } else { libc::R_OK };
+        let mode = if path.is_dir() { libc::X_OK } else { libc::R_OK };
+        let mode = if writes { mode | libc::W_OK } else { mode };
         let path = c_path(path)?;
         // SAFETY: the path is a valid C string.
         if unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), mode, libc::AT_EACCESS) } != 0 {
@@ -54,7 +63,7 @@ pub fn check_writable(path: &Path) -> io::Result<()> {
             }
         }
     }
-    let _ = path;
+    let _ = (path, writes);
     Ok(())
 }
 

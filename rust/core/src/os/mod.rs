@@ -10,7 +10,9 @@ mod sqlite_locks;
 pub mod tree;
 mod watch;
 
-pub use self::files::{FileId, check_writable, create_private, free_space, make_private};
+pub use self::files::{
+    FileId, check_readable, check_writable, create_private, free_space, make_private,
+};
 pub use self::fork::{Generation, around_fork, count_forks};
 pub use self::mounts::{file_system, is_mounted_alone};
 pub use self::process::{Liveness, Process, kernel_id};

@@ -2,7 +2,7 @@
 
 use super::fire::grace;
 use super::{Context, Level, plan, retention, retime};
-use crate::definition::Declaration;
+use crate::definition::{Declaration, TIME_EVENTS};
 use crate::error::{Error, Result};
 use crate::schedule::{Added, Owner, Schedule, State};
 use crate::text::quoted;
@@ -55,6 +55,11 @@ fn take_names(schedule: &mut Schedule, declaration: &Declaration) {
         schedule.state.change_past(|past| past.name = former.cloned());
     }
     schedule.name = declaration.name.clone();
+}
+
+/// Any two programs may listen to the same time event.
+pub fn tells_programs_apart(schedule: &Schedule) -> bool {
+    !TIME_EVENTS.contains(&&*schedule.name) && !schedule.state.removed
 }
 
 /// Whether the declaration would turn an added schedule into a declared one, or the reverse.

@@ -1,4 +1,4 @@
-//! What people ask for: pause, trigger, rerun, enqueue, backfill, cancel, remove.
+//! What people ask for: trigger, rerun, enqueue, backfill, cancel, remove.
 
 use std::sync::Arc;
 
@@ -15,40 +15,6 @@ use crate::worker::WorkerId;
 
 /// A manual run is ready before anything else, whatever any host's clock says.
 pub const AT_ONCE: Time = Time::MIN;
-pub(super) const WAS_PAUSED: &str = "the schedule was paused";
-
-pub fn pause(schedule: &mut Schedule) {
-    schedule.state.paused = true;
-}
-
-/// Continues from now. The ticks of the pause are recorded, but never caught up.
-pub fn resume(schedule: &mut Schedule, cx: &mut Context) {
-    if !std::mem::take(&mut schedule.state.paused) {
-        return;
-    }
-    plan::follow_newer_rules(schedule);
-    let Some(first) = schedule.next().filter(|plan| plan.due() <= cx.now) else { return };
-    let (definition, after) = (schedule.definition.clone(), cx.now.max(first.tick));
-    let next = match definition.timing.rule {
-        // It has no later tick to continue with, so it runs late instead of never.
-        Rule::Once(_) | Rule::Manual | Rule::Startup | Rule::After(_) => return,
-        Rule::Civil(_) => definition.timing.after(after),
-        Rule::Every(interval) => Some(plan::in_step(first.tick, interval, after)),
-        Rule::AfterFinish(interval) => Some(cx.now + interval),
-    };
-    skip_due(schedule, cx.now, WAS_PAUSED, cx);
-    plan::set(schedule, next, cx);
-}
-
-/// Records the ticks that are due, up to `until`, as skipped.
-pub(super) fn skip_due(schedule: &mut Schedule, until: Time, why: &str, cx: &mut Context) {
-    if let Some(first) = schedule.next().filter(|plan| plan.due() <= cx.now) {
-        let until = until.min(cx.now).min(schedule.definition.options.end.unwrap_or(Time::MAX));
-        let count = 1 + schedule.definition.timing.count_after(first.tick, until);
-        cx.pass_over(schedule, RunState::Skipped, first.tick, count, why);
-        plan::confirm_timing(&mut schedule.state);
-    }
-}
 
 /// Adds a manual run, which is then the last of `runs`. `args` are laid over the schedule's.
 pub fn trigger(schedule: &mut Schedule, args: Option<&str>, cx: &mut Context) -> Result<()> {
@@ -166,7 +132,8 @@ pub fn cancel(schedule: &mut Schedule, position: usize, cx: &mut Context) -> Opt
 
 /// Drops all that is pending. Its running runs, which must be in view, finish unrecorded.
 pub fn remove(schedule: &mut Schedule) {
-    (schedule.state.removed, schedule.state.plan, schedule.state.paused) = (true, None, false);
+    (schedule.state.removed, schedule.state.plan) = (true, None);
+    (schedule.state.paused, schedule.state.pauses) = (false, None);
     schedule.runs.retain(|run| run.claim.is_some());
     schedule.runs.iter_mut().for_each(|run| run.is_orphan = true);
     schedule.unloaded.clear(Stage::PENDING);
@@ -176,21 +143,6 @@ pub fn remove(schedule: &mut Schedule) {
 mod tests {
     use super::*;
     use crate::policy::fixture::{Case, failed, minute};
-
-    #[test]
-    fn resuming_records_the_ticks_of_the_pause_and_continues_from_now() {
-        for (timing, runs, next) in [
-            ("every=1h", "skipped@60x3", 240),
-            ("every=1h interval_from=finish", "skipped@60", 260),
-            ("once=@60", "", 60),
-        ] {
-            let mut case = Case::new(timing);
-            pause(&mut case.schedule);
-            case.at(200).fire();
-            resume(&mut case.schedule, &mut case.cx);
-            assert_eq!((&*case.runs(), case.next_fire()), (runs, Some(next)), "{timing}");
-        }
-    }
 
     #[test]
     fn a_trigger_under_skip_is_refused_beside_a_run_but_ends_a_retry() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::define::Occasion;
 use super::fire::{FireContext, fire};
-use super::{Context, manage, plan};
+use super::{Context, pause, plan};
 use crate::definition::Definition;
 use crate::schedule::{Dropped, Plan, Schedule};
 use crate::time::{Span, Time};
@@ -115,7 +115,7 @@ fn starts_just_now(new: &Definition, occasion: Occasion, now: Time) -> bool {
 /// Ticks that fell due under the old timing follow its `catchup`, or are skipped for its pause.
 fn settle_overdue(schedule: &mut Schedule, cx: &mut Context) {
     if std::mem::take(&mut schedule.state.paused) {
-        manage::skip_due(schedule, cx.now, manage::WAS_PAUSED, cx);
+        pause::skip_due(schedule, cx.now, pause::WAS_PAUSED, cx);
         schedule.state.plan.take_if(|plan| plan.due() <= cx.now);
         schedule.state.paused = true;
     } else {
@@ -155,7 +155,7 @@ fn follow_new_options(
         && !starts_just_now(&new, occasion, cx.now)
     {
         let before = start - Span::MICROSECOND;
-        manage::skip_due(schedule, before, "they were before the schedule's new start", cx);
+        pause::skip_due(schedule, before, "they were before the schedule's new start", cx);
         plan::start_over(schedule, before, cx);
     } else if (was.jitter, was.jitter_mode) != (is.jitter, is.jitter_mode)
         || is.end.is_some_and(|end| (planned.tick..planned.due()).contains(&end))

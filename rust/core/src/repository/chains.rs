@@ -242,3 +242,9 @@ pub(super) fn relink(txn: &mut dyn Txn, schedules: &[(ScheduleId, &Schedule)]) -
 pub(super) fn forget(txn: &mut dyn Txn, ids: &[Param<'_>]) -> Result<()> {
     [&UNLINK, &UNPOST, &END_JOINS].into_iter().try_for_each(|write| txn.write(write, ids))
 }
+
+/// The names of the schedules that follow this one.
+pub fn followers_of(txn: &mut dyn Txn, name: &str) -> Result<Vec<Arc<str>>> {
+    let sql = "SELECT name FROM cron_schedule JOIN cron_link ON follower = id WHERE upstream = $1 ORDER BY name";
+    txn.collect(Query::new(sql, &[name.into()]), |row| Ok(row.text(0)?.into()))
+}

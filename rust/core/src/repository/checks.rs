@@ -1,4 +1,4 @@
-//! What is due at a time but is not work: expiry, deadlines and reminders.
+//! What is due at a time but is not work: expiry, deadlines, reminders and the ends of pauses.
 
 use super::find::Find;
 use super::routes::Routes;
@@ -6,7 +6,7 @@ use super::runs::Filter;
 use super::{Batch, delete};
 use crate::error::Result;
 use crate::event::EventKind;
-use crate::policy::{alerts, deadline};
+use crate::policy::{alerts, deadline, pause};
 use crate::run::{RunId, RunState};
 use crate::schedule::Owner;
 use crate::store::{Lock, Param, Query, Verb, Write};
@@ -76,6 +76,7 @@ impl Batch<'_> {
     fn check_schedule(&mut self, position: usize, routes: &Routes) -> Result<()> {
         let is_dropped = self.is_dropped(position, routes);
         let (schedule, cx) = self.get(position);
+        pause::expire(schedule, cx);
         deadline::check_next_tick(schedule, is_dropped, cx);
         let Some(kind) = alerts::take_reminder(schedule, is_dropped, cx.now) else { return Ok(()) };
         let failed = schedule.state.failing().map(|failing| failing.run);

@@ -2,7 +2,8 @@
 
 use super::runs::{self, first_ordered_run};
 use super::{
-    attempts, calendars, chains, failures, history, retired, routes, save, totals, workers,
+    attempts, calendars, chains, failures, history, maintenance, retired, routes, save, totals,
+    workers,
 };
 use crate::error::Result;
 use crate::store::{Param, Query, Row, Sequence, Txn, Write};
@@ -62,6 +63,7 @@ pub fn everything(from: &mut dyn Txn, to: &mut dyn Txn) -> Result<()> {
         &chains::LINK,
         &chains::POST,
         &chains::JOIN,
+        &maintenance::PUT,
     ]) {
         table(from, to, write)?;
     }

@@ -6,10 +6,11 @@ use foldhash::{HashMap, HashSet};
 
 use super::find::Find;
 use super::routes::Route;
-use super::{Batch, retired};
+use super::{Batch, maintenance, retired};
 use crate::definition::Declaration;
 use crate::error::Result;
 use crate::policy::define::{self, Occasion, Rival};
+use crate::policy::pause;
 use crate::schedule::Owner;
 use crate::store::{Lock, Sequence};
 
@@ -34,16 +35,18 @@ impl Batch<'_> {
         declarations: &[&Declaration],
         is_own: impl Fn(&str, Route) -> bool,
     ) -> Result<Vec<Found>> {
-        let mut found = self.find_by_name(declarations)?;
-        if found.iter().any(Option::is_none) {
-            self.find_renamed(declarations, &mut found, is_own)?;
-        }
+        let found = self.find_stored(declarations, is_own, Lock::Wait)?;
         let missing = found.iter().filter(|found| found.is_none()).count();
+        let maintenance = match missing {
+            0 => None,
+            _ => maintenance::current(self.txn, self.cx.now, Lock::Keep)?,
+        };
         let mut ids = self.txn.new_ids(Sequence::Schedules, missing)?.into_iter();
         self.entries.reserve(missing);
         let mut create = |declaration: &Declaration| {
             let id = Owner::Schedule(ids.next().unwrap_or_default());
-            let schedule = define::create(id, declaration, &mut self.cx);
+            let mut schedule = define::create(id, declaration, &mut self.cx);
+            maintenance.iter().for_each(|it| pause::begin_maintenance(&mut schedule, it));
             Found::Created(self.insert(schedule, Route::NONE))
         };
         Ok(found
@@ -53,9 +56,27 @@ impl Batch<'_> {
             .collect())
     }
 
-    fn find_by_name(&mut self, declarations: &[&Declaration]) -> Result<Vec<Option<Found>>> {
+    /// The same, but it creates nothing.
+    pub fn find_stored(
+        &mut self,
+        declarations: &[&Declaration],
+        is_own: impl Fn(&str, Route) -> bool,
+        lock: Lock,
+    ) -> Result<Vec<Option<Found>>> {
+        let mut found = self.find_by_name(declarations, lock)?;
+        if found.iter().any(Option::is_none) {
+            self.find_renamed(declarations, &mut found, is_own, lock)?;
+        }
+        Ok(found)
+    }
+
+    fn find_by_name(
+        &mut self,
+        declarations: &[&Declaration],
+        lock: Lock,
+    ) -> Result<Vec<Option<Found>>> {
         let names = Vec::from_iter(declarations.iter().map(|declaration| &*declaration.name));
-        let stored = self.load(Find::Names(&names), Lock::Wait)?.into_iter();
+        let stored = self.load(Find::Names(&names), lock)?.into_iter();
         let stored = stored.map(|at| (&*self.entries[at].schedule.name, Found::Stored(at)));
         let unreadable = self.unreadable.iter().filter_map(|row| row.name.as_deref());
         let by_name: HashMap<_, _> =
@@ -70,6 +91,7 @@ impl Batch<'_> {
         declarations: &[&Declaration],
         found: &mut [Option<Found>],
         is_own: impl Fn(&str, Route) -> bool,
+        lock: Lock,
     ) -> Result<()> {
         let missing =
             || declarations.iter().zip(&*found).filter(|it| it.1.is_none()).map(|it| it.0);
@@ -80,8 +102,8 @@ impl Batch<'_> {
             former_names.clear();
         }
         let old_names = Vec::from_iter(missing().filter_map(|it| it.renamed_from.as_deref()));
-        let mut candidates = self.load(Find::FormerNames(&former_names), Lock::Wait)?;
-        candidates.extend(self.load(Find::Names(&old_names), Lock::Wait)?);
+        let mut candidates = self.load(Find::FormerNames(&former_names), lock)?;
+        candidates.extend(self.load(Find::Names(&old_names), lock)?);
         if candidates.is_empty() {
             return Ok(());
         }
@@ -125,7 +147,11 @@ impl Batch<'_> {
             retired::note(self.txn, &declaration.name, self.cx.now)?;
         }
         let names = (schedule.name.clone(), schedule.state.former_name().map(Arc::<str>::from));
+        let was_removed = schedule.state.removed;
         define::redefine(schedule, declaration, occasion, &mut self.cx);
+        if was_removed && let Some(it) = maintenance::current(self.txn, self.cx.now, Lock::Keep)? {
+            pause::begin_maintenance(schedule, &it);
+        }
         entry.is_renamed |=
             (&names.0, names.1.as_deref()) != (&schedule.name, schedule.state.former_name());
         Ok(())

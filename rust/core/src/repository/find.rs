@@ -55,7 +55,8 @@ pub enum Find<'a> {
         by: Time,
         limit: usize,
     },
-    /// With finished runs that have expired, a tick that is late, or a reminder that is due.
+    /// With finished runs that have expired, a tick that is late, a reminder that is due, or a pause
+    /// that is over.
     ToCheck {
         by: Time,
         limit: usize,
@@ -72,6 +73,8 @@ pub enum Find<'a> {
     },
     Suspects(Suspects<'a>),
     OnRoute(Route),
+    /// With all of these flags.
+    Flagged(i64),
     /// By a `LIKE` pattern for the definition.
     Defined(&'a str),
     /// Not paused, and with no next tick.
@@ -152,6 +155,7 @@ impl Find<'_> {
                 (&clause, "", &[suspects.now.into(), suspects.overdue_by.into()])
             }
             Find::Defined(pattern) => ("definition LIKE $1", "", &[pattern.into()]),
+            Find::Flagged(flags) => ("flags & $1 = $1", "ORDER BY id", &[flags.into()]),
             Find::OnRoute(route) => ("route = $1", "", &[route.into()]),
             Find::Idle => ("due IS NULL AND flags & $1 = 0", "", &[(PAUSED | REMOVED).into()]),
             Find::Outdated { now, rules } => {

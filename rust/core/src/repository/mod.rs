@@ -4,7 +4,7 @@
 
 pub mod attempts;
 pub mod calendars;
-mod chains;
+pub mod chains;
 mod checks;
 pub mod codec;
 pub mod copy;
@@ -15,6 +15,7 @@ pub mod failures;
 pub mod find;
 mod history;
 mod load;
+pub mod maintenance;
 pub mod next_work;
 pub mod requests;
 pub mod retired;

@@ -1,5 +1,6 @@
 //! All that an engine needs to know in order to sleep, from one query.
 
+use super::maintenance::ENDS_AT;
 use super::requests::ANY_WAITING;
 use super::routes::{MUST_DECLARE, Route, STANDBY, executor_from};
 use super::unreadable::{UnreadableRows, except};
@@ -53,7 +54,7 @@ const SCHEDULES: i64 = 2;
 const ONE_OFFS: i64 = 3;
 const CHECK: i64 = 4;
 const INHERITANCE: i64 = 5;
-const REQUESTS: i64 = 6;
+const WHOLE_STORE: i64 = 6;
 
 /// A table that finds the queues, and a query for their rows. The recursion hops from group to
 /// group along the index, without reading the rows between.
@@ -99,7 +100,7 @@ fn query(unreadable: &UnreadableRows) -> String {
          SELECT NULL, (SELECT min(posted_at) FROM cron_ending), (SELECT min(expires_at) FROM cron_join),
                 NULL, NULL, {CHECK}, NULL
          UNION ALL
-         SELECT NULL, {ANY_WAITING}, NULL, NULL, NULL, {REQUESTS}, NULL
+         SELECT NULL, {ANY_WAITING}, {ENDS_AT}, NULL, NULL, {WHOLE_STORE}, NULL
          UNION ALL
          SELECT NULL, NULL, NULL, NULL, NULL, {INHERITANCE}, NULL
          FROM cron_route WHERE worker = $1 AND flags & {MUST_DECLARE} <> 0"
@@ -119,7 +120,7 @@ impl NextWork {
     ) -> Result<()> {
         let known = self.sql.take().filter(|(_, left_out)| left_out == unreadable);
         let sql = known.unwrap_or_else(|| (query(unreadable), unreadable.clone()));
-        let mut new = NextWork::default();
+        let (mut new, mut held_until) = (NextWork::default(), None);
         txn.select(Query::new(&sql.0, &[worker.into()]), &mut |row| {
             match row.int(5)? {
                 WORKER => {
@@ -130,7 +131,9 @@ impl NextWork {
                     new.check_at =
                         [new.check_at, row.time(1)?, row.time(2)?].into_iter().flatten().min()
                 }
-                REQUESTS => new.has_requests = row.maybe_int(1)?.is_some(),
+                WHOLE_STORE => {
+                    (new.has_requests, held_until) = (row.maybe_int(1)?.is_some(), row.time(2)?)
+                }
                 INHERITANCE => new.must_declare = true,
                 ROUTE => {
                     let (route, executor) = (Route(row.int(0)?), executor_from(row.int(2)?));
@@ -149,6 +152,9 @@ impl NextWork {
         })?;
         new.routes.retain(|served| served.executor != Executor::Listener);
         new.deliveries.extend(new.queues.extract_if(.., |it| it.executor == Executor::Listener));
+        for queue in new.queues.iter_mut().filter(|queue| queue.is_of_one_offs) {
+            queue.ready = queue.ready.max(held_until.unwrap_or(queue.ready));
+        }
         new.routes.sort_by_key(|served| served.due.unwrap_or(Time::MAX));
         new.queues.sort_by_key(|queue| queue.ready);
         *self = NextWork { sql: Some(sql), ..new };

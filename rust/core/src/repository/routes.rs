@@ -210,6 +210,17 @@ impl Routes {
         }
     }
 
+    /// The routes of declared schedules that a new worker would take over, if it declared all theirs.
+    pub fn of_the_same_program(mut self, shared: &BTreeSet<Route>) -> Vec<Route> {
+        const NEWCOMER: WorkerId = -1;
+        let already = BTreeSet::from_iter(self.all().filter(|route| self.is_superseded(*route)));
+        match shared.is_empty() {
+            true => self.supersede_stopped(),
+            false => self.supersede(NEWCOMER, shared, true),
+        }
+        self.all().filter(|route| self.is_superseded(*route) && !already.contains(route)).collect()
+    }
+
     /// For a worker that shares nothing with any other. It takes the place of programs that were
     /// stopped, but not of those that died.
     pub fn supersede_stopped(&mut self) {

@@ -167,8 +167,13 @@ fn is_redefined(schedule: &Schedule, old: &Loaded) -> bool {
 
 fn keys_of(Entry { schedule, route, .. }: &Entry) -> Keys {
     let reminder = schedule.state.trouble.as_ref().and_then(|trouble| trouble.remind_at);
-    let checks =
-        [retention::next_trim(&schedule.state), deadline::of_next_tick(schedule), reminder];
+    let pause_ends = schedule.state.pauses.as_ref().and_then(|pauses| pauses.next_end());
+    let checks = [
+        retention::next_trim(&schedule.state),
+        deadline::of_next_tick(schedule),
+        reminder,
+        pause_ends,
+    ];
     Keys {
         route: if schedule.state.removed { Route::NONE } else { *route },
         due: schedule.next().map(|plan| plan.due()),

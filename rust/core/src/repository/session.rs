@@ -8,7 +8,7 @@ use super::unreadable::UnreadableRows;
 use super::{Batch, Cache, requests, upgrade};
 use crate::clock::Clock;
 use crate::definition::Definitions;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Ping;
 use crate::policy::{Context, Log};
 use crate::store::{Access, Address, FORMAT, Query, Role, Store};
@@ -24,6 +24,7 @@ pub struct Session {
     pub pings: Vec<Ping>,
     pub rng: Rng,
     is_upgraded: bool,
+    is_read_only: bool,
     /// What the last write left running, and the store's epoch then.
     cache: (Option<u64>, Cache),
 }
@@ -31,7 +32,8 @@ pub struct Session {
 impl Session {
     /// It connects on first use.
     pub fn open(address: &Address, role: Role, clock: Arc<Clock>) -> Session {
-        Session::new(address.store(role, &clock), clock, fresh_rng())
+        let is_read_only = matches!(role, Role::Reader);
+        Session { is_read_only, ..Session::new(address.store(role, &clock), clock, fresh_rng()) }
     }
 
     pub fn new(store: Box<dyn Store>, clock: Arc<Clock>, rng: Rng) -> Session {
@@ -45,6 +47,7 @@ impl Session {
             pings,
             rng,
             is_upgraded: false,
+            is_read_only: false,
             cache,
         }
     }
@@ -72,6 +75,12 @@ impl Session {
         access: Access,
         work: impl FnOnce(&mut Batch<'_>) -> Result<T>,
     ) -> Result<T> {
+        if self.is_read_only && access.writes() {
+            return Err(Error::Unusable(match access {
+                Access::Upgrade => "the store has an older format, and looking does not upgrade it; start the new version once, or run `zenzip status`".into(),
+                _ => "this client is read-only; leave out read_only to change the store".into(),
+            }));
+        }
         if access != Access::Read {
             self.cache = Default::default();
         }

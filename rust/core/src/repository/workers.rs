@@ -131,13 +131,21 @@ pub fn complaints(txn: &mut dyn Txn) -> Result<Vec<(WorkerId, String)>> {
     })
 }
 
-/// Keeps a worker's row from being evicted, and returns `None` if it has been. Otherwise it says
-/// whether any schedule follows another, which every step needs to know too.
-pub fn begin_step(txn: &mut dyn Txn, id: WorkerId) -> Result<Option<bool>> {
-    let (sql, params) = (
-        "SELECT (SELECT follower FROM cron_link LIMIT 1) FROM cron_worker WHERE id = $1",
-        [id.into()],
-    );
-    let query = Query::new(sql, &params).locking(Lock::Keep);
-    Ok(txn.collect(query, |row| Ok(row.maybe_int(0)?.is_some()))?.pop())
+/// What every step needs to know of the store.
+#[derive(Clone, Copy)]
+pub struct Outset {
+    /// Whether any schedule follows another.
+    pub has_chains: bool,
+    pub maintenance_ends: Option<Time>,
+}
+
+/// Keeps a worker's row from being evicted, and returns `None` if it has been.
+pub fn begin_step(txn: &mut dyn Txn, id: WorkerId) -> Result<Option<Outset>> {
+    let sql = "SELECT (SELECT follower FROM cron_link LIMIT 1), \
+               (SELECT max(ends_at) FROM cron_maintenance) FROM cron_worker WHERE id = $1";
+    let params = [id.into()];
+    let mut found = txn.collect(Query::new(sql, &params).locking(Lock::Keep), |row| {
+        Ok(Outset { has_chains: row.maybe_int(0)?.is_some(), maintenance_ends: row.time(1)? })
+    })?;
+    Ok(found.pop())
 }

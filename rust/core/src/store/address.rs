@@ -29,11 +29,13 @@ pub enum Role {
     Control {
         create: bool,
     },
+    /// Changes nothing, not even the format.
+    Reader,
 }
 
 impl Role {
     pub(super) fn may_create(self) -> bool {
-        !matches!(self, Role::Control { create: false })
+        !matches!(self, Role::Control { create: false } | Role::Reader)
     }
 }
 

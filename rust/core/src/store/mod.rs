@@ -101,7 +101,7 @@ pub enum Access {
 }
 
 impl Access {
-    fn writes(self) -> bool {
+    pub fn writes(self) -> bool {
         !matches!(self, Access::Read | Access::ReadOnce)
     }
 }

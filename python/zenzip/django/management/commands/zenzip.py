@@ -35,6 +35,7 @@ class Command(BaseCommand):
                 own_app.set(get_app())
                 given = [command, "site", *rest]
             else:
+                get_client().processes()  # The site's store is made on first use.
                 given = ["--store", get_client()._store.address.with_password(), command, *rest]
         except (ZenzipError, ImproperlyConfigured) as error:
             raise CommandError(error) from None
@@ -44,7 +45,7 @@ class Command(BaseCommand):
         finally:
             own_app.set(None)
         if status:
-            raise CommandError(f"{command} did not succeed", returncode=status)
+            raise SystemExit(status)
 
 
 def _without_djangos_options(words: list[str]) -> list[str]:

@@ -6,6 +6,7 @@
 
 mod chain;
 mod event;
+mod note;
 mod past;
 mod request;
 mod run;
@@ -16,6 +17,7 @@ use prost::Message;
 
 pub use self::chain::{decode_ending, decode_heard, encode_ending, encode_heard};
 pub use self::event::{decode_digest, decode_event, encode_digest, encode_event};
+pub use self::note::{decode_pause, encode_pause};
 pub use self::request::{Request, decode_request, encode_request};
 pub use self::run::{decode_attempt, decode_run, encode_attempt, encode_run};
 pub use self::state::{Page, decode_page, decode_state, encode_page, encode_state};

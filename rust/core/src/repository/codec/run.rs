@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use prost::Message;
 
+use super::note::StoredNote;
 use super::{decode, encode};
 use crate::error::Checked;
+use crate::note::Notes;
 use crate::run::{AttemptRecord, AttemptState, Claim, ClaimId, Place, Run, RunState};
 use crate::time::Time;
 
@@ -36,6 +38,10 @@ struct StoredRun {
     is_orphan: bool,
     #[prost(bool, tag = "12")]
     was_lost: bool,
+    #[prost(message, optional, boxed, tag = "13")]
+    requested: Option<Box<StoredNote>>,
+    #[prost(message, optional, boxed, tag = "14")]
+    cancelled: Option<Box<StoredNote>>,
 }
 
 #[derive(Message)]
@@ -95,6 +101,8 @@ pub fn encode_run(run: &Run, out: &mut Vec<u8>) {
         retrying: run.retrying,
         has_details: run.has_details,
         is_orphan: run.is_orphan,
+        requested: run.notes.as_ref().and_then(|it| it.requested.as_ref()).map(StoredNote::of),
+        cancelled: run.notes.as_ref().and_then(|it| it.cancelled.as_ref()).map(StoredNote::of),
     };
     encode(&stored, out);
 }
@@ -105,7 +113,10 @@ pub fn decode_run(columns: Run, bytes: &[u8]) -> Checked<Run> {
     if stored.claim.is_some() != (columns.state == RunState::Running) {
         return Err("its state and its claim disagree".into());
     }
+    let [requested, cancelled] = [stored.requested, stored.cancelled].map(|it| Some(it?.note()));
+    let has_notes = requested.is_some() || cancelled.is_some();
     Ok(Run {
+        notes: has_notes.then(|| Arc::new(Notes { requested, cancelled })),
         key_seed: stored.key_seed,
         ready_at: Time(columns.fired_at.0.wrapping_add(stored.ready_at)),
         token: stored.token,

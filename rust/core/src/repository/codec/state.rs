@@ -5,11 +5,13 @@ use std::sync::Arc;
 use prost::Message;
 use strum::VariantArray;
 
+use super::note::StoredNote;
 use super::past::StoredPast;
 use super::trouble::StoredTrouble;
 use super::{decode, encode};
 use crate::definition::Retention;
 use crate::error::Checked;
+use crate::note::Pauses;
 use crate::run::RunId;
 use crate::schedule::{Basis, Counts, History, Kept, Plan, Skips, Stage, State, Used};
 use crate::time::{Span, Time};
@@ -75,6 +77,10 @@ struct StoredState {
     /// In whole seconds, so that a quick job stores nothing.
     #[prost(int64, tag = "27")]
     usual_duration: i64,
+    #[prost(message, optional, boxed, tag = "28")]
+    own_pause: Option<Box<StoredNote>>,
+    #[prost(message, optional, boxed, tag = "29")]
+    maintenance: Option<Box<StoredNote>>,
 }
 
 #[derive(Message)]
@@ -175,7 +181,10 @@ pub fn encode_state(state: &State, counts: &Counts, out: &mut Vec<u8>) {
         Some(Retention::For(length)) => (None, Some(length.0)),
         None => (None, None),
     };
+    let pauses = state.pauses.as_deref();
     let stored = StoredState {
+        own_pause: pauses.and_then(|it| it.own.as_ref()).map(StoredNote::of_pause),
+        maintenance: pauses.and_then(|it| it.maintenance.as_ref()).map(StoredNote::of_pause),
         key_seed: state.key_seed,
         tick: state.plan.map(|plan| plan.tick.0),
         jitter: state.plan.map_or(0, |plan| plan.jitter.0),
@@ -222,7 +231,10 @@ pub fn decode_state(bytes: &[u8]) -> Checked<(State, Counts)> {
         *counts.get_mut(lane, stage) = count;
     }
     let basis = stored.rules.map(|rules| Basis { rules, offset: stored.offset });
+    let [own, maintenance] = [stored.own_pause, stored.maintenance].map(|it| Some(it?.pause()));
+    let has_pauses = own.is_some() || maintenance.is_some();
     let state = State {
+        pauses: has_pauses.then(|| Box::new(Pauses { own, maintenance })),
         plan: stored.tick.map(|tick| Plan { tick: Time(tick), jitter: Span(stored.jitter), basis }),
         used: stored.used_tick.map(|tick| Used { tick: Time(tick), at: from_base(stored.used_at) }),
         paused: stored.paused,

@@ -50,7 +50,9 @@ impl Postgres {
                 Span::millis(250),
                 (lease / 2).clamp(Span::millis(500), Span::MINUTE),
             ),
-            Role::Control { .. } => (Span::SECOND * 30, Span::SECOND * 2, Span::SECOND * 5),
+            Role::Control { .. } | Role::Reader => {
+                (Span::SECOND * 30, Span::SECOND * 2, Span::SECOND * 5)
+            }
         };
         // The server ends the transaction of a host that freezes inside it.
         let settings = format!(

@@ -35,6 +35,12 @@ CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE read
 CREATE INDEX cron_schedule_check ON cron_schedule (check_at) WHERE check_at IS NOT NULL;
 CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
 
+CREATE TABLE cron_maintenance (
+    id      bigint PRIMARY KEY,
+    ends_at bigint NOT NULL,
+    record  bytea NOT NULL
+);
+
 CREATE TABLE cron_retired (
     name_hash  bigint PRIMARY KEY,
     retired_at bigint NOT NULL

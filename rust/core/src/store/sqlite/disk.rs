@@ -23,6 +23,7 @@ pub struct Disk {
     clock: Arc<Clock>,
     checks: Checks,
     is_engine: bool,
+    may_glance: bool,
     /// They outlast a fork, which closes the connection.
     files: Arc<Slot<Files>>,
     /// Why an engine cannot go on. A client says it once, and then opens what is at the path.
@@ -42,6 +43,7 @@ impl Disk {
             clock,
             checks: Checks { may_create: role.may_create(), verify: is_engine },
             is_engine,
+            may_glance: !role.may_create(),
             files: Arc::new(Slot::closed_in_child()),
             lost: None,
             checkpointer: Checkpointer::default(),
@@ -49,6 +51,13 @@ impl Disk {
             needs_flush: false,
             warning: None,
         }
+    }
+
+    /// If this user can only read the store: where it is, and what to say to a write.
+    pub fn read_only_place(&mut self) -> Option<(Location, Failure)> {
+        (self.may_glance && self.files.with(|files| files.is_none())).then_some(())?;
+        let at = Location::find(&self.path).ok().filter(|at| at.file.exists())?;
+        at.check_permissions().err().map(|refusal| (at, refusal))
     }
 
     pub fn connect(&mut self) -> Result<Open, Failure> {
@@ -60,6 +69,7 @@ impl Disk {
                     .map_err(|failure| files.at.check_permissions().err().unwrap_or(failure));
             }
             let at = Location::find(&self.path)?;
+            at.check_permissions()?;
             check_partners(&at)?;
             let signature = Signature::claim(&at)?;
             at.prepare(self.checks.may_create)?;

@@ -41,7 +41,6 @@ impl Location {
         };
         location.check_kind()?;
         location.check_mount()?;
-        location.check_permissions()?;
         Ok(location)
     }
 
@@ -70,7 +69,6 @@ impl Location {
         Err(Failure::refused(match self.file.metadata() {
             Ok(file) if file.is_dir() => "it is a directory (folder), not a file",
             Ok(file) if !file.is_file() => "it is a device or pipe, not a file",
-            Ok(file) if file.permissions().readonly() => "permission denied: it is read-only",
             _ => return Ok(()),
         }))
     }
@@ -92,8 +90,22 @@ impl Location {
         Ok(())
     }
 
+    pub fn check_readable(&self) -> Result<(), Failure> {
+        let closed = [&self.file, &self.log, &self.index].into_iter();
+        match closed.filter(|file| file.exists()).find(|file| os::check_readable(file).is_err()) {
+            Some(file) => Err(Failure::refused(format!(
+                "permission denied: to look at the store, this user must be able to read {}",
+                file.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// SQLite would only say that it cannot open the database.
     pub fn check_permissions(&self) -> Result<(), Failure> {
+        if self.file.metadata().is_ok_and(|file| file.permissions().readonly()) {
+            return Err(Failure::refused("permission denied: it is read-only"));
+        }
         for file in [&self.file, &self.log, &self.index] {
             let needed = if file.exists() { file } else { file.parent().unwrap_or(file) };
             os::check_writable(needed).map_err(|error| {
@@ -103,8 +115,7 @@ impl Location {
                         format!("{needed} is on a read-only file system; mount it for writing")
                     }
                     _ => format!(
-                        "permission denied: this user must be able to read and write {needed}, \
-                         even to look at the store"
+                        "permission denied: this user must be able to read and write {needed}"
                     ),
                 })
             })?;

@@ -102,3 +102,8 @@ fn open_partner(path: &Path) -> io::Result<Option<LockableFile>> {
         opened => opened,
     }
 }
+
+/// While the result is held, no connection deletes the log.
+pub fn keep_log(at: &Location) -> io::Result<Option<LockableFile>> {
+    open_partner(&at.file)?.map(|file| file.share(FILE_IN_USE).map(|()| file)).transpose()
+}

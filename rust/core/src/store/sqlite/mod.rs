@@ -6,6 +6,7 @@ mod failure;
 mod files;
 mod flush;
 mod fork;
+mod glance;
 mod location;
 mod locks;
 mod open;
@@ -22,6 +23,7 @@ use rusqlite::Connection;
 use self::disk::Disk;
 use self::failure::Failure;
 use self::fork::Slot;
+use self::glance::Glance;
 use self::open::{Mark, Open, format_of};
 use self::txn::{Spellings, Transaction};
 use super::{Access, FORMAT, Role, Store, Txn, WorkerLock, WorkerLocks, wrong_format};
@@ -79,6 +81,18 @@ impl Sqlite {
     fn with_open<T>(&mut self, work: impl FnOnce(&mut Sqlite, &Open) -> Result<T>) -> Result<T> {
         self.slot.clone().with(|slot| {
             self.on_disk(|disk| disk.check(slot))?;
+            if let Some((at, _)) =
+                self.disk.as_mut().filter(|_| slot.is_none()).and_then(Disk::read_only_place)
+            {
+                let glance =
+                    Glance::begin(at, self.clock.clone()).map_err(|it| it.explain(&self.label))?;
+                let result = work(self, &glance.open);
+                return if glance.was_undisturbed() {
+                    result
+                } else {
+                    Err(Failure::Locked.explain(&self.label))
+                };
+            }
             let open = match slot {
                 Some(open) => open,
                 None => {
@@ -197,6 +211,10 @@ impl Store for Sqlite {
         access: Access,
         work: &mut dyn FnMut(&mut dyn Txn) -> Result<()>,
     ) -> Result<()> {
+        let disk = self.disk.as_mut().filter(|_| access.writes());
+        if let Some((_, refusal)) = disk.and_then(Disk::read_only_place) {
+            return Err(refusal.explain(&self.label));
+        }
         let begin = match access {
             Access::ReadOnce => None,
             Access::Read => Some("BEGIN"),

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicI32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
 use rusqlite::functions::FunctionFlags;
 use rusqlite::{Connection, OpenFlags};
@@ -99,6 +100,20 @@ impl Open {
         }
         connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         Open::configure(connection, clock)
+    }
+
+    /// It writes to no file, and creates none.
+    pub fn to_read(at: &Location, has_log: bool, clock: Arc<Clock>) -> Result<Open, Failure> {
+        let path = percent_encode(at.file.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+        let uri = format!("file:{path}?{}=1", if has_log { "readonly_shm" } else { "immutable" });
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let connection = Connection::open_with_flags(uri, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+        connection.busy_timeout(Duration::ZERO)?;
+        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        match format_of(&connection)? {
+            0 => Err(Failure::refused("it is empty, and not yet a zenzip store")),
+            _ => Open::configure(connection, clock),
+        }
     }
 
     fn configure(mut connection: Connection, clock: Arc<Clock>) -> Result<Open, Failure> {

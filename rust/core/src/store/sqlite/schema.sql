@@ -23,6 +23,12 @@ CREATE INDEX cron_schedule_ready ON cron_schedule (route, grp, ready) WHERE read
 CREATE INDEX cron_schedule_check ON cron_schedule (check_at) WHERE check_at IS NOT NULL;
 CREATE INDEX cron_schedule_former ON cron_schedule (former_name) WHERE former_name IS NOT NULL;
 
+CREATE TABLE cron_maintenance (
+    id      INTEGER PRIMARY KEY,
+    ends_at INTEGER NOT NULL,
+    record  BLOB NOT NULL
+);
+
 CREATE TABLE cron_retired (
     name_hash  INTEGER PRIMARY KEY,
     retired_at INTEGER NOT NULL

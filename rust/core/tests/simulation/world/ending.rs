@@ -87,7 +87,7 @@ impl World {
         self.start_process();
         let before = self.inspector.schedules();
         for name in before.iter().filter(|it| !it.state.removed).map(|it| &*it.name) {
-            self.control.resume(name).unwrap();
+            self.control.resume(name, false).unwrap();
         }
         // Cron waits for a clock that was set back to pass its last tick again.
         let planned = before

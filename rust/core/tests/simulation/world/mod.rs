@@ -6,11 +6,12 @@ use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
 use zenzip_core::clock::{Clock, Source};
-use zenzip_core::control::Control;
+use zenzip_core::control::{Control, Pruning, Until};
 use zenzip_core::engine::Declarations;
 use zenzip_core::engine::{Drive, Engine, Settings};
 use zenzip_core::error::Error;
 use zenzip_core::event::{Channel, EventKind};
+use zenzip_core::note::Asker;
 use zenzip_core::repository::runs::Filter;
 use zenzip_core::repository::session::Session;
 use zenzip_core::run::{Record, Run, RunId};
@@ -296,35 +297,40 @@ impl World {
         };
         let (of_schedule, one_off) = (some_run(&name), some_run(HANDLER));
         let some_run = if self.rng.u8(..4) == 0 { one_off } else { of_schedule }.ok().flatten();
+        let asker = &Asker { by: Some("simulation".into()), reason: None };
         let result = match self.rng.u8(..16) {
-            0 => control.pause(&name),
-            1 | 2 => control.resume(&name),
+            0 if self.rng.u8(..4) == 0 => control.pause_all(Until::After(Span::SECOND * 10), asker),
+            0 => control.pause(&name, Until::Resumed, asker),
+            1 if self.rng.u8(..4) == 0 => control.resume_all(self.rng.bool()).map(drop),
+            1 | 2 => control.resume(&name, self.rng.bool()),
             3 | 4 => {
                 let args = random_args(&mut self.rng);
-                let triggered = control.trigger(&name, Some(&args));
+                let triggered = control.trigger(&name, Some(&args), asker);
                 triggered.map(|it| self.note_request(&name, it.run.id, Some(args.into())))
             }
             5 => {
                 let start = now - Span::SECOND * self.rng.i64(100..300);
-                let ids = control.backfill(&name, start, now - Span::SECOND * 90);
+                let ids = control.backfill(&name, start, now - Span::SECOND * 90, asker);
                 ids.map(|ids| {
                     self.audit.count("long queue", u64::from(ids.len() > 100));
                     ids.last().into_iter().for_each(|id| self.note_request(&name, *id, None));
                 })
             }
-            6 | 7 => some_run.map_or(Ok(()), |run| control.cancel(run.id).map(drop)),
+            6 | 7 => some_run.map_or(Ok(()), |run| control.cancel(run.id, asker).map(drop)),
             12 => some_run.map_or(Ok(()), |run| {
-                let again = self.control.rerun(run.id)?;
+                let again = self.control.rerun(run.id, asker)?;
                 assert_eq!(again.run.scheduled_at, run.scheduled_at);
                 self.note_request(&again.schedule, again.run.id, run.args);
                 Ok(())
             }),
             13.. => return self.enqueue(),
             8 => control.remove(&name).map(|()| self.audit.count("removed", 1)),
-            9 => control.prune(Span::SECOND * 20).map(|names| {
-                self.audit.count("pruned", names.len() as u64);
-                self.excuse_recent_jump();
-            }),
+            9 => control
+                .prune(Pruning { older_than: Span::SECOND * 20, prefix: "", is_dry_run: false })
+                .map(|names| {
+                    self.audit.count("pruned", names.len() as u64);
+                    self.excuse_recent_jump();
+                }),
             choice => {
                 if choice == 10 {
                     self.has_redeployed |= !self.recipes[position].is_added;
