@@ -233,7 +233,8 @@ def test_the_timeline_draws_an_outage_across_its_hours(app, clock):
         assert [(round(it.width), it.state) for it in later.marks] == [(25, "missed")]
 
 
-def test_without_scripts_a_page_asks_first(shop, web):
+def test_without_scripts_a_page_asks_first(shop, mount):
+    web = mount(shop)
     web.get("")
     form = {"csrf": web.cookies["zenzip_csrf"], "target": "export", "question": "Run it?"}
     before = len(shop.history("export"))
