@@ -37,7 +37,9 @@ def test_the_demo_carries_on_after_a_restart(launch):
 def test_the_shop(launch):
     program = launch.python(EXAMPLES / "shop.py")
     assert program.wait() == 0
-    assert [len(program.said(word)) for word in ("removing", "fetching", "it")] == [1, 96, 1]
+    # Handlers that print at once can share a line.
+    text = "".join(program.lines)
+    assert [text.count(words) for words in ("removing", "fetching", "it is")] == [1, 96, 1]
 
 
 def test_the_digest_service(postgres_server, monkeypatch, caplog):

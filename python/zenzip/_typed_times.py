@@ -1,5 +1,6 @@
 """Reads the times that people type, at the command line or in the dashboard."""
 
+import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
@@ -21,18 +22,25 @@ def instant(text: str, zone: str) -> datetime:
         return datetime.now(UTC)
     if day := _day(text, place):
         return _start_of(day, place)
+    # A time that was copied from a table ends with its zone's abbreviation.
+    bare, abbreviation = re.fullmatch(r"\s*(.*?)(?: ([A-Z]{3,5}))?\s*", text, re.DOTALL).groups()  # type: ignore[union-attr]
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = datetime.fromisoformat(bare)
     except ValueError:
         raise BadTimeError(
             f"{text!r} is not a time; write one such as 2027-03-01, 2027-03-01T09:30, "
-            "2027-03-01T09:30+01:00 or now"
+            "2027-03-01T09:30+01:00 or now; --since and --until also take 06:00 or 2h"
         ) from None
     if not date.min.year < moment.year < date.max.year:
         raise BadTimeError(f"{text} is before the year 2, or after 9998")
     if moment.tzinfo is not None:
         return moment
     first, second = (moment.replace(tzinfo=place, fold=fold) for fold in (0, 1))
+    if abbreviation:
+        for it in (first, second, moment.replace(tzinfo=UTC)):
+            if it.tzname() == abbreviation:
+                return it
+        raise BadTimeError(f"{abbreviation} is not the time in {place} then; give an offset")
     if first.utcoffset() == second.utcoffset():
         return first
     fault = "happens twice" if first.timestamp() < second.timestamp() else "does not exist"
@@ -57,6 +65,16 @@ def nearest(text: str, zone: str, *, is_ahead: bool) -> datetime:
             length = timedelta(seconds=_core.seconds("time", text.removesuffix(" ago")))
             return (now.astimezone(UTC) + sign * length).astimezone(place)
     return instant(text, zone)
+
+
+def period(since: str | None, until: str | None, zone: str) -> list[datetime | None]:
+    """A stretch of the past. Either end may be open."""
+    first, last = (nearest(it, zone, is_ahead=False) if it else None for it in (since, until))
+    if first and last and last <= first and until and re.fullmatch(r"\d+(:\d+)+", until):
+        last += _DAY
+    if first and last and last <= first:
+        raise BadTimeError(f"--until, {last:%c %Z}, must be later than --since, {first:%c %Z}")
+    return [first, last]
 
 
 def span(start: str, end: str | None, zone: str) -> tuple[datetime, datetime]:

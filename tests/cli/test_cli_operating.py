@@ -173,3 +173,17 @@ def test_a_plan_for_a_crontab(apps, store, tmp_path):
     app.tick()
     file.write_text("0 5 * * * backup\n@daily other\n")
     assert "1 new, 1 changed, 1 dropped" in printed("plan", file)
+
+
+def test_an_error_of_several_lines_is_named_by_its_first(apps, store):
+    app = apps(store)
+
+    @app.schedule("x", "@manual", timezone="Europe/Berlin")
+    def fail():
+        raise ValueError("boom\nsecond line")
+
+    with app:
+        run = app.trigger("x").wait()
+    # The time is given as a table prints it.
+    text = printed("history", "x", "--since", f"{run.scheduled_at:%Y-%m-%d %H:%M %Z}")
+    assert text.rstrip().endswith("ValueError: boom")

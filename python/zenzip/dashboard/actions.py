@@ -89,6 +89,8 @@ def backfill(client: Client, form: Form) -> tuple[str, str]:
     start, end = _typed_times.span(given.get("start", ""), given.get("end"), status.timezone)
     if last := given.get("last"):
         end = _typed_times.span(last, None, status.timezone)[1]
+    if end < start:
+        raise ZenzipError("the last day is before the first")
     if not (count := client.backfill(status.name, start, end, **form.asker)):
         raise ZenzipError(wording.no_ticks(status, start, end))
     return _page_of(status.name), f"Queued {wording.counted(count, 'run')} of {status.name}."

@@ -38,7 +38,9 @@ class TokenGate:
         if scope["type"] != "http":
             return
         request = Request(scope)
-        has_token = is_same(request.query_params.get("token"), self._token)
+        # A plus sign that is pasted into a link arrives as a space.
+        offered = request.query_params.get("token", "")
+        has_token = any(is_same(it, self._token) for it in (offered, offered.replace(" ", "+")))
         folder = self._folder if scope["path"].startswith(f"{self._folder}/") else ""
         is_browser = "text/html" in request.headers.get("accept", "")
         if has_token and is_browser and not folder:

@@ -86,6 +86,12 @@ pub fn no_limit(group: &str) -> String {
 
 /// The line of a traceback that says what happened. An exception group ends in a ruled line.
 pub fn last_line(error: &str) -> &str {
+    // An exception's message may have several lines, of which the first names its type.
+    let after_frames = error.rsplit_once("\n  File \"").map_or("", |(_, rest)| rest);
+    let is_flush_left = |line: &&str| line.starts_with(|first: char| !first.is_whitespace());
+    if let Some(line) = after_frames.lines().skip(1).find(is_flush_left) {
+        return line.trim_end();
+    }
     let mut lines = error.rsplit('\n').map(|line| line.trim().trim_start_matches("| "));
     lines.find(|line| !line.trim_matches(['+', '-']).is_empty()).unwrap_or_default()
 }

@@ -54,6 +54,10 @@ def backfill(
     output.say(f"From {wording.absolute(first)} up to {wording.absolute(last)}.")
     if status.timezone in (getattr(it.tzinfo, "key", None) for it in (first, last)):
         output.say(f"Times without an offset are read in the schedule's zone, {status.timezone}.")
+    if last.timestamp() > time.time():
+        output.remark(
+            "warning", "the range reaches into the future; any runs there wait for their time"
+        )
     if status.paused or not status.active:
         held = f"{name!r} is paused; what is queued waits until it is resumed"
         obstacle = held if status.paused else wording.nobody_runs(name)

@@ -56,11 +56,7 @@ def history(
     if as_csv and as_json:
         raise click.UsageError("give --csv or --json, not both")
     zone = zone_of(client, name) if since or until else "UTC"
-    first, last = (
-        _typed_times.nearest(it, zone, is_ahead=False) if it else None for it in (since, until)
-    )
-    if first and last and last <= first:
-        raise click.UsageError("--until must be later than --since; it is itself left out")
+    first, last = _typed_times.period(since, until, zone)
 
     def fetch(limit: int | None) -> list[Run]:
         return client.history(name, state=states, since=first, until=last, limit=limit)

@@ -24,7 +24,15 @@ def logs(client: Client, name: str | None, run_id: str | None, follow: bool) -> 
     """Print the output of a schedule's latest run."""
     if (name is None) == (run_id is None):
         raise click.UsageError("give a schedule's name, or --run ID")
+    if (
+        name
+        and name.isdecimal()
+        and name not in [it.name for it in client.status(prefix=name, limit=1)]
+    ):
+        run_id = name
     run = client.run(run_id) if run_id is not None else _latest(client, name or "", follow)
+    if follow and not run.finished and not client.processes():
+        output.remark("warning", wording.nobody_runs(run.schedule))
     printed: dict[int, int] = {}
     while True:
         attempts = client.attempts(run.id)

@@ -36,6 +36,8 @@ def pause(
     if name is not None:
         client.pause(name, until=end, reason=reason)
         return output.say(f"Paused {name}{how_long}.")
+    if earlier := client.summary().maintenance:
+        output.remark("warning", f"this replaces the maintenance {_facts.of_pause(earlier)}")
     client.pause_all(until=end, reason=reason)
     output.say(f"Paused everything{how_long}. End it with: zenzip resume --all")
     if running := client.summary().running:

@@ -48,6 +48,7 @@ def trigger(
         output.json_array([run])
     elif run.finished:
         after = f" after {wording.took(run)}" if run.started_at else ""
+        after = f" at attempt {run.attempt}" if run.attempt > 1 else after
         output.say(f"Run {run.id} {run.state}{after}.")
         if run.state in ("failed", "skipped") and run.error:
             output.say(wording.last_line(run.error))

@@ -72,7 +72,8 @@ function ask(form, body) {
   body.delete("question");
   if (!question) return true;
   if (/(remove|resume_all)$/.test(form.action)) return confirm(question);
-  const reason = prompt(`${question}\n\nReason, if you like:`, "");
+  const days = [body.get("start"), body.get("last")].filter(Boolean).join(" to ");
+  const reason = prompt(`${question} ${days}\n\nReason, if you like:`, "");
   body.set("reason", reason);
   return reason !== null;
 }

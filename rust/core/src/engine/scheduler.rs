@@ -9,7 +9,7 @@ use super::deliveries::Deliveries;
 use super::hangs::HangWatch;
 use super::prefetch::Prefetch;
 use super::run_due::RunDueRequest;
-use super::step::{Done, Step, Unsaved};
+use super::step::{Done, Step, Turns, Unsaved};
 use super::{Drive, Settings};
 use crate::dispatch::attempt::Attempt;
 use crate::dispatch::{Dispatcher, Event, LONGEST_LEAD};
@@ -51,6 +51,7 @@ pub struct Scheduler {
     writing: BTreeMap<(Time, ClaimId), Arc<Attempt>>,
     /// Attempts that still execute here, although their claims are gone.
     disowned: HashMap<ClaimId, Owner>,
+    turns: Turns,
     run_due: Vec<RunDueRequest>,
     at_start: Vec<(Arc<str>, Time)>,
     /// Groups without a limit that have been logged.
@@ -80,6 +81,7 @@ impl Scheduler {
             unsaved: Unsaved::default(),
             writing: BTreeMap::new(),
             disowned: HashMap::default(),
+            turns: Turns::default(),
             run_due: Vec::new(),
             at_start: Vec::new(),
             unlimited_groups: BTreeSet::new(),
@@ -281,6 +283,8 @@ impl Scheduler {
         if self.unsaved.is_empty() && next.is_none_or(|at| at > by) {
             return Ok(false);
         }
+        let (firing, capacity, may_deliver) =
+            (self.firing.zip(self.horizon()), self.capacity(), self.may_deliver());
         let mut step = Step {
             worker: self.worker,
             place: &self.place,
@@ -288,11 +292,12 @@ impl Scheduler {
             next_work: &self.next_work,
             disowned: &self.disowned,
             unsaved: &self.unsaved,
-            firing: self.firing.zip(self.horizon()),
+            firing,
             at_start: &self.at_start,
-            capacity: self.capacity(),
-            deliveries: self.may_deliver().then_some(&self.deliveries),
+            capacity,
+            deliveries: may_deliver.then_some(&self.deliveries),
             returns_runs: !self.run_due.is_empty(),
+            turns: &mut self.turns,
             done: Done::default(),
         };
         let result = session.caching(|batch| {

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::Settings;
 use super::deliveries::Deliveries;
+use super::groups::{self, Groups};
 use crate::counters::Measure;
 use crate::dispatch::attempt::Attempt;
 use crate::error::Result;
@@ -16,8 +17,9 @@ use crate::policy::fire::{FireContext, fire, fire_at_start};
 use crate::policy::settle::{self, Outcome, Report};
 use crate::policy::{alerts, claim, plan, retention};
 use crate::repository::find::Find;
-use crate::repository::next_work::NextWork;
-use crate::repository::{Batch, attempts, totals, workers};
+use crate::repository::next_work::{NextWork, Queue};
+use crate::repository::routes::Route;
+use crate::repository::{Batch, Entry, attempts, workers};
 use crate::run::{Cause, ClaimId, Place, Run};
 use crate::schedule::Owner;
 use crate::store::Lock;
@@ -28,6 +30,12 @@ use crate::worker::{Executor, WorkerId};
 const BATCH: usize = 512;
 /// A step fires only as many ticks as it can start, unless they have waited this long.
 const LONGEST_FIRE_DELAY: Span = Span::millis(20);
+/// Schedules with only a backlog have waited longest, and so hide those with a tick behind them. A
+/// step looks this much further into a queue, and further still if that is not enough.
+const LOOK_FURTHER: usize = 3;
+
+/// When a one-off of each route and group last started here. Backlogs take turns by it.
+pub type Turns = HashMap<(Route, String), Time>;
 
 /// What handlers have done that the store does not know yet.
 #[derive(Default)]
@@ -63,6 +71,7 @@ pub struct Step<'a> {
     /// Set if it may claim deliveries.
     pub deliveries: Option<&'a Deliveries>,
     pub returns_runs: bool,
+    pub turns: &'a mut Turns,
     pub done: Done,
 }
 
@@ -91,7 +100,14 @@ struct Ready {
     ticks_by: Time,
 }
 
-impl Step<'_> {
+/// Which runs to claim.
+#[derive(Clone, Copy, PartialEq)]
+enum Round {
+    Prompt,
+    Backlogs,
+}
+
+impl<'a> Step<'a> {
     pub fn run(&mut self, batch: &mut Batch<'_>) -> Result<()> {
         // A claim in the name of an evicted worker would never be recovered.
         let outset = workers::begin_step(batch.txn, self.worker)?;
@@ -108,10 +124,20 @@ impl Step<'_> {
             }
             let (settled, horizon) = (batch.entries.len(), horizon.min(batch.cx.now));
             let mut groups = Groups::new(&self.settings.limits);
-            self.load(batch, horizon, holds_one_offs, &mut groups)?;
-            let ready = self.fire(batch, context, horizon, settled);
+            self.load_schedules(batch, horizon, &mut groups)?;
+            let mut ready = self.fire(batch, context, horizon, settled, 0);
             batch.number_runs()?;
-            self.claim(batch, ready, horizon, &mut groups)?;
+            let is_held_up = &mut [false; 2];
+            self.claim(batch, &ready, Round::Prompt, horizon, &mut groups, is_held_up)?;
+
+            let schedules = batch.entries.len();
+            if !holds_one_offs {
+                self.load_one_offs(batch, horizon, &mut groups)?;
+            }
+            ready.retain(|it| claim::ready_at(&batch.entries[it.position].schedule).is_some());
+            ready.extend(self.fire(batch, context, horizon, settled, schedules));
+            self.put_in_turn(batch, &mut ready);
+            self.claim(batch, &ready, Round::Backlogs, horizon, &mut groups, is_held_up)?;
         }
         if let Some(deliveries) = self.deliveries.filter(|_| !self.done.was_evicted) {
             let claimant = (self.worker, self.place);
@@ -175,25 +201,108 @@ impl Step<'_> {
         batch.save_runs()
     }
 
-    /// Loads the schedules and one-offs that have waited longest, pending runs before due ticks.
-    fn load(
+    /// The queues of one kind that could start a run. As far as is known, their groups have room.
+    fn open_queues(&self, of_one_offs: bool, by: Time) -> Vec<&'a Queue> {
+        let reports = self.unsaved.reports.iter().map(|(attempt, _)| attempt.definition.group());
+        let freed = HashSet::from_iter(reports.filter(|group| !group.is_empty()));
+        let has_room = |Queue { group, running_in_group, .. }: &Queue| {
+            group.is_empty()
+                || free_in_group(self.settings.limits.get(group).copied(), *running_in_group) > 0
+                || freed.contains(&**group)
+        };
+        let is_open = |queue: &&Queue| {
+            queue.is_of_one_offs == of_one_offs
+                && queue.ready <= by
+                && self.capacity.of(queue.executor) > 0
+                && has_room(queue)
+        };
+        self.next_work.queues.iter().filter(is_open).collect()
+    }
+
+    /// Loads from the first of the queues that have a group, all at once.
+    fn load_grouped(
+        &self,
+        batch: &mut Batch<'_>,
+        queues: &[&Queue],
+        extra: usize,
+        by: Time,
+        groups: &mut Groups<'_>,
+    ) -> Result<()> {
+        let room = self.capacity.threads.max(self.capacity.on_loop.min(BATCH));
+        let grouped = queues.iter().copied().filter(|queue| !queue.group.is_empty());
+        let grouped = Vec::from_iter(grouped.take(groups::MOST_AT_ONCE.min(room + extra)));
+        groups.count(batch.txn, grouped.iter().map(|queue| &*queue.group))?;
+        let share = BATCH.div_ceil(grouped.len().max(1));
+        let heads = grouped.into_iter().filter_map(|queue| {
+            let limit = self.capacity.of(queue.executor).min(groups.free(&queue.group)).min(share);
+            (limit > 0).then_some((queue, limit + extra + self.disowned.len()))
+        });
+        batch.load_heads(&Vec::from_iter(heads), by)
+    }
+
+    /// Loads the one-offs that have waited longest, from the queues whose turn it is.
+    fn load_one_offs(
         &self,
         batch: &mut Batch<'_>,
         by: Time,
-        holds_one_offs: bool,
         groups: &mut Groups<'_>,
     ) -> Result<()> {
-        let mut capacity = self.capacity;
-        for queue in self.next_work.queues.iter().filter(|queue| queue.ready <= by) {
-            let (route, group, room) = (queue.route, &*queue.group, capacity.of(queue.executor));
-            let limit = if room > 0 { room.min(*groups.free(batch, group)?).min(BATCH) } else { 0 };
-            if limit > 0 && !(queue.is_of_one_offs && holds_one_offs) {
-                let limit = limit + self.disowned.len();
-                let found = match queue.is_of_one_offs {
-                    true => batch.load_one_offs(route, group, by, limit)?,
-                    false => batch.load(Find::Ready { route, group, by, limit }, Lock::Skip)?.len(),
-                };
+        let (mut queues, mut capacity) = (self.open_queues(true, by), self.capacity);
+        queues.sort_by_cached_key(|it| self.turns.get(&(it.route, it.group.clone())).copied());
+        self.load_grouped(batch, &queues, 0, by, groups)?;
+        for queue in queues.into_iter().filter(|queue| queue.group.is_empty()) {
+            if let limit @ 1.. = capacity.of(queue.executor).min(BATCH) {
+                let found =
+                    batch.load_one_offs(queue.route, "", by, limit + self.disowned.len())?;
                 capacity.take(queue.executor, found);
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads schedules from one queue until `wanted` of them have a prompt run, and says how many do.
+    fn load_prompt(
+        &self,
+        batch: &mut Batch<'_>,
+        (route, group): (Route, &str),
+        by: Time,
+        wanted: usize,
+    ) -> Result<usize> {
+        let mut limit = wanted + self.disowned.len() + LOOK_FURTHER;
+        loop {
+            let found = batch.load(Find::Ready { route, group, by, limit }, Lock::Skip)?;
+            let backlogs =
+                found.iter().filter(|at| claim::has_only_backlog(&batch.entries[**at].schedule));
+            let prompt = found.len() - backlogs.count();
+            if prompt >= wanted || found.len() < limit || limit >= BATCH {
+                return Ok(prompt.min(wanted));
+            }
+            limit *= 4;
+        }
+    }
+
+    /// Loads the schedules that have waited longest, pending runs before due ticks.
+    fn load_schedules(
+        &self,
+        batch: &mut Batch<'_>,
+        by: Time,
+        groups: &mut Groups<'_>,
+    ) -> Result<()> {
+        let (queues, mut capacity) = (self.open_queues(false, by), self.capacity);
+        self.load_grouped(batch, &queues, LOOK_FURTHER, by, groups)?;
+        let mut backlogs = HashMap::<String, usize>::default();
+        for Entry { schedule, .. } in batch.entries.iter().map(|entry| &**entry) {
+            let group = schedule.definition.group();
+            if !group.is_empty() && claim::has_only_backlog(schedule) {
+                *backlogs.entry(group.into()).or_default() += 1;
+            }
+        }
+        for Queue { route, group, executor, .. } in queues {
+            if group.is_empty() || backlogs.get(group) > Some(&LOOK_FURTHER) {
+                let wanted = capacity.of(*executor).min(groups.free(group)).min(BATCH);
+                if wanted > 0 {
+                    capacity.take(*executor, self.load_prompt(batch, (*route, group), by, wanted)?);
+                }
             }
         }
 
@@ -214,16 +323,17 @@ impl Step<'_> {
     }
 
     /// Fires the loaded schedules that this process serves, and returns those with a run to start.
-    /// The first `settled` of them were loaded for their results.
+    /// The first `settled` of them were loaded for their results, and those before `from` are passed over.
     fn fire(
         &mut self,
         batch: &mut Batch<'_>,
         context: FireContext,
         horizon: Time,
         settled: usize,
+        from: usize,
     ) -> Vec<Ready> {
-        let (mut ready, cx) = (Vec::with_capacity(batch.entries.len()), &mut batch.cx);
-        for (position, entry) in batch.entries.iter_mut().enumerate() {
+        let (mut ready, cx) = (Vec::with_capacity(batch.entries.len() - from), &mut batch.cx);
+        for (position, entry) in batch.entries.iter_mut().enumerate().skip(from) {
             let served = self.next_work.routes.iter().find(|served| served.route == entry.route);
             let (Some(served), schedule) = (served, &mut entry.schedule) else { continue };
             retention::inherit(&mut schedule.state, self.settings.history);
@@ -246,15 +356,35 @@ impl Step<'_> {
         ready
     }
 
+    /// The backlog that has gone longest without a start comes first.
+    fn put_in_turn(&self, batch: &Batch<'_>, ready: &mut [Ready]) {
+        ready.sort_by_cached_key(|it| {
+            let Entry { schedule, route, .. } = &*batch.entries[it.position];
+            let last_start = match schedule.id {
+                Owner::OneOff(_) => {
+                    self.turns.get(&(*route, schedule.definition.group().into())).copied()
+                }
+                Owner::Schedule(_) => schedule.state.last_claimed.max(schedule.state.last_started),
+            };
+            (last_start, it.at)
+        });
+    }
+
     fn claim(
         &mut self,
         batch: &mut Batch<'_>,
-        ready: Vec<Ready>,
+        ready: &[Ready],
+        round: Round,
         horizon: Time,
         groups: &mut Groups<'_>,
+        is_held_up: &mut [bool; 2],
     ) -> Result<()> {
-        let mut is_held_up = [false; 2];
-        for Ready { at, position, executor, ticks_by } in ready {
+        let startable = ready.iter().filter(|it| self.capacity.of(it.executor) > 0);
+        groups.count(
+            batch.txn,
+            startable.map(|it| batch.entries[it.position].schedule.definition.group()),
+        )?;
+        for &Ready { at, position, executor, ticks_by } in ready {
             let schedule = &batch.entries[position].schedule;
             let (id, definition) = (schedule.id, schedule.definition.clone());
             let options = &definition.options;
@@ -265,10 +395,16 @@ impl Step<'_> {
                     && !disowned
                         .any(|(it, _)| claim::waits_for_disowned(options.overlap, it.0 == run.id))
             };
-            while self.capacity.of(executor) > 0 && !is_held_up[executor as usize] {
-                let slots @ 1.. = groups.free(batch, definition.group())? else { break };
+            let (route, group) = (batch.entries[position].route, definition.group());
+            while self.capacity.of(executor) > 0
+                && !is_held_up[executor as usize]
+                && groups.free(group) > 0
+            {
                 let (schedule, cx) = batch.get(position);
                 let Some(run) = claim::next(schedule, wanted) else { break };
+                if round == Round::Prompt && !claim::is_prompt(schedule, &schedule.runs[run]) {
+                    break;
+                }
                 if !self.capacity.admits(executor, options, &schedule.runs[run]) {
                     // Later runs must not keep the queue full, or this one would never start.
                     is_held_up[executor as usize] = true;
@@ -278,7 +414,10 @@ impl Step<'_> {
                 claim::claim(schedule, run, self.worker, self.place, is_queued, cx.now);
                 alerts::note_start(schedule, run, cx);
                 self.done.claimed.push(Arc::new(Attempt::new(schedule, run, executor, at)));
-                *slots -= 1;
+                if let Owner::OneOff(_) = id {
+                    self.turns.insert((route, group.into()), cx.now);
+                }
+                groups.take(group);
                 self.capacity.take(executor, 1);
                 if is_at_most_once(options) {
                     batch.txn.make_durable();
@@ -286,33 +425,5 @@ impl Step<'_> {
             }
         }
         Ok(())
-    }
-}
-
-/// The slots left in each group, counted under the group's lock.
-struct Groups<'a> {
-    limits: &'a BTreeMap<String, u32>,
-    free: BTreeMap<String, usize>,
-    ungrouped: usize,
-}
-
-impl<'a> Groups<'a> {
-    fn new(limits: &'a BTreeMap<String, u32>) -> Groups<'a> {
-        Groups { limits, free: BTreeMap::new(), ungrouped: usize::MAX }
-    }
-
-    fn free(&mut self, batch: &mut Batch<'_>, group: &str) -> Result<&mut usize> {
-        if group.is_empty() {
-            return Ok(&mut self.ungrouped);
-        }
-        if !self.free.contains_key(group) {
-            let limit = self.limits.get(group).copied();
-            let free = match limit.is_some() && batch.txn.lock(&format!("group {group}"), false)? {
-                true => free_in_group(limit, totals::running_in_group(batch.txn, group)?),
-                false => 0,
-            };
-            self.free.insert(group.into(), free);
-        }
-        Ok(self.free.get_mut(group).expect("it was just inserted"))
     }
 }

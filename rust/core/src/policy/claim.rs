@@ -91,6 +91,19 @@ pub fn next(schedule: &Schedule, wanted: impl Fn(&Run) -> bool) -> Option<usize>
     candidates(schedule).find(|(_, run)| wanted(run)).map(|(position, _)| position)
 }
 
+/// Whether a run goes ahead of every backlog: a manual one, or a tick that no later one waits behind.
+pub fn is_prompt(schedule: &Schedule, run: &Run) -> bool {
+    let is_newest = || schedule.state.used.is_none_or(|used| used.tick <= run.scheduled_at);
+    let waits_alone = || schedule.counts().sum(Lane::TICKS, Stage::PENDING) == 1;
+    run.cause == Cause::Manual || (run.cause.is_tick() && (is_newest() || waits_alone()))
+}
+
+/// Whether the schedule could start a run, but only from a backlog.
+pub fn has_only_backlog(schedule: &Schedule) -> bool {
+    let mut runs = candidates(schedule).peekable();
+    runs.peek().is_some() && !runs.any(|(_, run)| is_prompt(schedule, run))
+}
+
 /// Claims a pending run, under a new fencing token.
 pub fn claim(
     schedule: &mut Schedule,

@@ -1,6 +1,6 @@
 //! A due schedule: which of its ticks run, which are missed, and what comes next.
 
-use super::{Context, Level, alerts, deadline, overlap, plan};
+use super::{Context, Level, alerts, deadline, overlap, pause, plan};
 use crate::definition::Catchup;
 use crate::run::{Cause, RunState};
 use crate::schedule::{Plan, Schedule, Used};
@@ -90,10 +90,12 @@ pub fn fire(schedule: &mut Schedule, context: FireContext, cx: &mut Context) {
 /// Fires a schedule that runs at each start, for a process that started at `tick`.
 pub fn fire_at_start(schedule: &mut Schedule, tick: Time, cx: &mut Context) {
     let is_new = schedule.state.used.is_none_or(|used| used.tick != tick);
-    if is_new && !schedule.state.paused && matches!(schedule.definition.timing.rule, Rule::Startup)
-    {
+    if is_new && matches!(schedule.definition.timing.rule, Rule::Startup) {
         schedule.state.used = Some(Used { tick, at: cx.now });
-        overlap::admit(schedule, tick, tick.min(cx.now), Cause::Timer, cx);
+        match schedule.state.paused {
+            true => cx.pass_over(schedule, RunState::Skipped, tick, 1, pause::WAS_PAUSED),
+            false => overlap::admit(schedule, tick, tick.min(cx.now), Cause::Timer, cx),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::find::Find;
+use super::next_work::Queue;
 use super::routes::Route;
 use super::runs::{self, StoredRun};
 use super::unreadable::{RowId, except};
@@ -129,6 +130,32 @@ impl Batch<'_> {
         let count = found.len();
         self.show_all(found);
         Ok(count)
+    }
+
+    /// Loads the first few of each of these queues, in a few round trips for them all. The queues
+    /// must be of one kind, and the caller must hold their groups' locks.
+    pub fn load_heads(&mut self, heads: &[(&Queue, usize)], by: Time) -> Result<()> {
+        let Some((Queue { is_of_one_offs, .. }, _)) = heads.first() else { return Ok(()) };
+        let (table, unreadable, order) = match is_of_one_offs {
+            true => ("cron_run", self.unreadable.runs(), "ready, id"),
+            false => ("cron_schedule", self.unreadable.schedules(), "ready"),
+        };
+        let sql = format!(
+            "SELECT id FROM {table} WHERE route = $1 AND grp = $2 AND ready <= $3 {} ORDER BY {order} LIMIT $4 + 0",
+            except(&unreadable)
+        );
+        let params = heads.iter().flat_map(|(queue, limit)| {
+            [queue.route.into(), queue.group.as_str().into(), by.into(), Param::from(*limit)]
+        });
+        let (params, mut ids) = (Vec::from_iter(params), Vec::new());
+        let each = &mut |row: &dyn Row| row.int(0).map(|id| ids.push(id));
+        self.txn.select_each(&sql, &Vec::from_iter(params.chunks(4)), each)?;
+        if *is_of_one_offs {
+            let found = self.runs_by_id(&ids, Lock::Skip)?;
+            self.show_all(found);
+            return Ok(());
+        }
+        self.load(Find::Ids(&ids), Lock::Skip).map(drop)
     }
 
     /// Brings the running runs of a loaded schedule into view.

@@ -5,7 +5,7 @@ use super::routes::Route;
 use super::runs::{IS_WORK, PENDING, RUNNING};
 use crate::counters::Counters;
 use crate::error::Result;
-use crate::store::{Query, Txn, Verb, Write};
+use crate::store::{Param, Query, Txn, Verb, Write};
 
 /// Writers spread over this many sets of rows, so that they seldom wait for one another.
 pub const SHARDS: i64 = 8;
@@ -79,7 +79,13 @@ pub fn groups(txn: &mut dyn Txn) -> Result<Vec<(String, Route)>> {
 }
 
 /// How many runs of `group` are running, over all processes.
-pub fn running_in_group(txn: &mut dyn Txn, group: &str) -> Result<i64> {
+/// In the same order.
+pub fn running_in_groups(txn: &mut dyn Txn, groups: &[&str]) -> Result<Vec<i64>> {
     let sql = "SELECT count(*) FROM cron_run WHERE grp = $1 AND ready IS NULL";
-    Ok(txn.number(sql, &[group.into()])?.unwrap_or(0))
+    let (params, mut counts) =
+        (Vec::from_iter(groups.iter().map(|it| Param::from(*it))), Vec::new());
+    txn.select_each(sql, &Vec::from_iter(params.chunks(1)), &mut |row| {
+        row.int(0).map(|it| counts.push(it))
+    })?;
+    Ok(counts)
 }

@@ -159,6 +159,11 @@ pub trait Txn {
     /// Takes a named lock until the transaction ends. Without `wait`, it may say no.
     fn lock(&mut self, name: &str, wait: bool) -> Result<bool>;
 
+    /// Tries for many named locks in one round trip, and says which it got.
+    fn try_locks(&mut self, names: &[String]) -> Result<Vec<bool>> {
+        names.iter().map(|name| self.lock(name, false)).collect()
+    }
+
     /// A number that stays the same until another connection writes, where the store can tell.
     fn epoch(&self) -> Option<u64>;
 

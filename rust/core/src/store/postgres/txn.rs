@@ -238,6 +238,17 @@ impl Txn for Transaction<'_> {
         Ok((self as &mut dyn Txn).number(sql, &[key.as_str().into()])?.is_some())
     }
 
+    fn try_locks(&mut self, names: &[String]) -> Result<Vec<bool>> {
+        let (prefix, names) = (
+            format!("zenzip {} ", self.server.schema),
+            Vec::from_iter(names.iter().map(String::as_str)),
+        );
+        let sql = "SELECT pg_try_advisory_xact_lock(hashtextextended($1 || name, 0))::int::bigint \
+                   FROM unnest(CAST($2 AS text[])) WITH ORDINALITY AS it (name, place) ORDER BY place";
+        let params = [prefix.as_str().into(), Param::Texts(&names)];
+        (self as &mut dyn Txn).collect(Query::new(sql, &params), |row| Ok(row.int(0)? == 1))
+    }
+
     fn epoch(&self) -> Option<u64> {
         None
     }

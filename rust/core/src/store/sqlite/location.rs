@@ -115,7 +115,8 @@ impl Location {
                         format!("{needed} is on a read-only file system; mount it for writing")
                     }
                     _ => format!(
-                        "permission denied: this user must be able to read and write {needed}"
+                        "permission denied: this user must be able to read and write {needed}, \
+                         or else only look, with Client(read_only=True)"
                     ),
                 })
             })?;
