@@ -59,8 +59,8 @@ def test_a_retry_starts_afresh_and_a_logged_traceback_is_kept(app, clock):
     assert app.output(run.id) == outputs[1]
 
 
-def test_much_output_keeps_its_head_and_tail_and_says_where_it_is_cut(app, caplog):
-    caplog.handler.setLevel(logging.ERROR)
+def test_much_output_keeps_its_head_and_tail_and_says_where_it_is_cut(app, caplog, monkeypatch):
+    monkeypatch.setattr(caplog.handler, "level", logging.ERROR)
     app.handler("h", lambda: [log.warning("line %d", n) for n in range(10_000)])
     app.start()
     output = app.output(app.enqueue("h").wait(30).id)

@@ -8,7 +8,6 @@ mod clock_watch;
 mod damage;
 mod declarations;
 mod deliveries;
-mod groups;
 mod handle;
 mod hangs;
 mod heartbeat;
