@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from zenzip.cli import output
-from zenzip.cli.options import STORE_HELP
+from zenzip.cli.options import address_option
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -20,7 +20,7 @@ def _limits(context: click.Context, _: click.Parameter, given: tuple[str, ...]) 
 
 
 _OPTIONS = [
-    click.option("--store", "-s", metavar="STORE", help=STORE_HELP),
+    address_option,
     click.option("--system", is_flag=True, help="Each line names its user, as in /etc/crontab."),
     click.option(
         "--dialect", type=click.Choice(["cron", "supercronic"]), default="cron", show_default=True

@@ -10,9 +10,13 @@ DEFAULT_LIMIT = 50
 STORE_HELP = "A path or a PostgreSQL address.  [default: $ZENZIP_STORE, else zenzip.db]"
 
 
-def _open(context: click.Context, _: click.Parameter, store: str | None) -> Client:
-    store = context.find_root().params.get("store") if store is None else store
-    return context.with_resource(Client(store, create=False))
+def _address(context: click.Context, _: click.Parameter, store: str | None) -> str | None:
+    """--store may also stand before the command's name."""
+    return context.find_root().params.get("store") if store is None else store
+
+
+def _open(context: click.Context, option: click.Parameter, store: str | None) -> Client:
+    return context.with_resource(Client(_address(context, option, store), create=False))
 
 
 def _seconds(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
@@ -28,6 +32,7 @@ def _refuse_store(context: click.Context, _: click.Parameter, target: str) -> st
 store_option = click.option(
     "--store", "-s", "client", metavar="STORE", callback=_open, help=STORE_HELP
 )
+address_option = click.option("--store", "-s", metavar="STORE", callback=_address, help=STORE_HELP)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 timeout_option = click.option(
     "--timeout",

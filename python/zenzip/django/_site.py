@@ -96,8 +96,9 @@ _current: list[tuple[dict[str, Any], App]] = []
 def get_app() -> App:
     """The site's app, which is what `manage.py zenzip` runs."""
     with _lock:
-        if not _current or _current[0][0] != _arguments():
-            _current[:] = [(_arguments(), create_app())]
+        arguments = _arguments()
+        if not _current or _current[0][0] != arguments:
+            _current[:] = [(arguments, create_app())]
         return _current[0][1]
 
 

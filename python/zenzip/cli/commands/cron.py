@@ -40,9 +40,7 @@ _MOST_AT_ONCE = 10_000
 @listen_option
 @click.option("--check", is_flag=True, help="Show what the files mean, and run nothing.")
 @json_option
-@click.pass_context
 def cron(
-    context: click.Context,
     paths: tuple[str, ...],
     store: str | None,
     system: bool,
@@ -59,7 +57,6 @@ def cron(
 
     if as_json and not check:
         raise click.UsageError("--json goes with --check")
-    store = context.find_root().params.get("store") if store is None else store
     app = App(
         ":memory:" if check else store,
         timezone=timezone,

@@ -45,15 +45,13 @@ def logs(client: Client, name: str | None, run_id: str | None, follow: bool) -> 
             break
         time.sleep(_POLL)
         run = client.run(run.id)
-    if run.state != "succeeded" or not any(printed.values()):
-        why = (
-            f": {wording.reason(run)}"
-            if run.error
-            else ""
-            if any(printed.values())
-            else "; it has no output"
-        )
-        output.remark(run.state, f"run {run.id} of {run.schedule}{why}")
+    has_output, subject = any(printed.values()), f"run {run.id} of {run.schedule}"
+    if run.state == "succeeded" and has_output:
+        return
+    if run.error:
+        output.remark(run.state, f"{subject}: {wording.reason(run)}")
+    else:
+        output.remark(run.state, subject if has_output else f"{subject}; it has no output")
 
 
 def _latest(client: Client, name: str, follow: bool) -> Run:
@@ -80,6 +78,5 @@ def _news(text: str, seen: int) -> tuple[str, int]:
     tail, tail_starts = text[cut.end() :].encode(), len(head) + int(cut[1].replace(",", ""))
     if (lost := tail_starts - max(seen, len(head))) > 0:
         news += f"\n[… {wording.counted(lost, 'byte')} cut …]\n"
-    return news + tail[max(seen - tail_starts, 0) :].decode(errors="ignore"), tail_starts + len(
-        tail
-    )
+    news += tail[max(seen - tail_starts, 0) :].decode(errors="ignore")
+    return news, tail_starts + len(tail)

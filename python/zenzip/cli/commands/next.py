@@ -14,7 +14,7 @@ from zenzip._calendar import Calendar
 from zenzip._client import Client
 from zenzip._control.context import StoreHandle
 from zenzip.cli import output
-from zenzip.cli.options import STORE_HELP, json_option
+from zenzip.cli.options import address_option, json_option
 from zenzip.errors import InvalidScheduleError, StoreError, UnknownScheduleError
 
 
@@ -38,12 +38,9 @@ from zenzip.errors import InvalidScheduleError, StoreError, UnknownScheduleError
 @click.option("--closed", metavar="DATE", multiple=True, help="A date that is closed too.")
 @click.option("--open", metavar="DATE", multiple=True, help="A date that is open anyway.")
 @click.option("--when-closed", type=click.Choice(["skip", "next", "previous"]))
-@click.option("--store", "-s", metavar="STORE", help=STORE_HELP)
+@address_option
 @json_option
-@click.pass_context
 def next_fires(
-    context: click.Context,
-    /,
     expression: str,
     count: int,
     after: str,
@@ -52,7 +49,6 @@ def next_fires(
     **given: Any,
 ) -> None:
     """Explain a quoted cron expression or RRULE, or a stored schedule, and list its fires."""
-    store = context.find_root().params.get("store") if store is None else store
     try:
         timing = _read(expression, **given)
     except InvalidScheduleError as refusal:

@@ -32,9 +32,7 @@ _CHANGES = ["refused", "new", "changed", "dropped", "unchanged"]
 @click.argument("targets", metavar="MODULE:APP | CRONTAB...", nargs=-1, required=True)
 @crontab_options
 @json_option
-@click.pass_context
 def plan(
-    context: click.Context,
     targets: tuple[str, ...],
     store: str | None,
     system: bool,
@@ -47,7 +45,6 @@ def plan(
 
     The options, but for --store and --json, are for crontabs, as in `zenzip cron`.
     """
-    store = context.find_root().params.get("store") if store is None else store
     if len(targets) == 1 and (own_app.get() or not _is_crontab(targets[0])):
         with redirect_stdout(sys.stderr) if as_json else nullcontext():
             app = load_app(targets[0])

@@ -112,8 +112,8 @@ def _show_one(client: Client, name: str, as_json: bool) -> None:
 
 def _plain_options(status: Status) -> dict[str, object]:
     """JSON has no infinity, and no calendars."""
-    odd = {"calendar"} | {name for name, it in status.options.items() if it == math.inf}
-    return {name: str(it) if name in odd else it for name, it in status.options.items()}
+    options = status.options.items()
+    return {name: str(it) if name == "calendar" or it == math.inf else it for name, it in options}
 
 
 def _show_totals(client: Client) -> None:
