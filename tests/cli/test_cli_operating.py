@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import logging
+import re
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 
@@ -11,7 +13,7 @@ import pytest
 
 from support import at, eventually
 from support.cli import at_terminal, cli, printed
-from zenzip import Client
+from zenzip import Client, Command
 from zenzip.testing import Clock
 
 
@@ -187,3 +189,42 @@ def test_an_error_of_several_lines_is_named_by_its_first(apps, store):
     # The time is given as a table prints it.
     text = printed("history", "x", "--since", f"{run.scheduled_at:%Y-%m-%d %H:%M %Z}")
     assert text.rstrip().endswith("ValueError: boom")
+
+
+def test_a_commands_status_is_not_hidden_by_a_traceback_in_its_output(apps, store):
+    app = apps(store)
+    app.schedule("x", "@manual", Command(f"{sys.executable} -c 1/0 2>&1; echo giving up; exit 3"))
+    with app:
+        run = app.trigger("x").wait()
+    assert printed("history").rstrip().endswith("exited with status 3: giving up")
+    assert "ZeroDivisionError" in printed("logs", "--run", run.id)
+
+
+def test_resuming_with_catch_up_leaves_the_ticks_due(store):
+    began = datetime.now(UTC) - timedelta(minutes=150)
+    with Client(store, clock=Clock(began)) as client:
+        for name in ("plain", "caught", "by-all"):
+            client.add(name, {"every": "1h"}, handler="h", catchup="all")
+        client.pause_all()
+        printed("resume", "plain")
+        printed("resume", "caught", "--catch-up")
+        printed("resume", "--all", "--catch-up")
+        hours = {it.name: (it.next_fire - began) / timedelta(hours=1) for it in client.status()}
+    assert hours == {"plain": 3, "caught": 1, "by-all": 1}
+
+
+def test_a_trigger_takes_args(store):
+    with Client(store) as client:
+        client.add("x", "@daily", handler="h", args={"a": 1})
+        printed("trigger", "x", "--args", '{"b": 2}')
+        assert client.history()[0].args == {"a": 1, "b": 2}
+
+
+def test_a_paused_start_up_job_is_recorded_and_logs_carry_their_zone(store, launch, tmp_path):
+    (tmp_path / "crontab").write_text("@reboot echo booted\n")
+    with Client(store) as client:
+        client.pause_all()
+        daemon = launch.python("-m", "zenzip", "cron", tmp_path / "crontab")
+        [run] = eventually(client.history)
+    assert (run.state, daemon.stop()) == ("skipped", 0)
+    assert re.search(r"\d\d:\d\d:\d\d[-+]\d{4} INFO", daemon.stderr)

@@ -9,7 +9,7 @@ import psycopg
 import pytest
 import sqlalchemy
 from psycopg.rows import dict_row
-from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.ext.asyncio import AsyncSession, async_scoped_session, create_async_engine
 from sqlalchemy.orm import Session
 
 from support import eventually, states
@@ -204,3 +204,18 @@ def test_the_wrong_connection_or_store_is_refused(client, connect, sqlite_store)
         add(client, sqlite3.connect(":memory:"))
     with pytest.raises(StoreError, match="use AsyncClient"):
         add(client, AsyncSession())
+
+
+def test_an_async_scoped_session_is_that_of_the_calling_task(client, store, postgres_server):
+    async def main():
+        url = sqlalchemy.make_url(postgres_server).set(drivername="postgresql+psycopg")
+        engine = create_async_engine(url, poolclass=sqlalchemy.NullPool)
+        scoped = async_scoped_session(lambda: AsyncSession(engine), asyncio.current_task)
+        async with AsyncClient(store) as calls:
+            await calls.add("x", "@daily", handler="h", connection=scoped)
+            assert names(client) == []
+            await scoped.commit()
+            await scoped.remove()
+
+    asyncio.run(main())
+    assert names(client) == ["x"]

@@ -209,6 +209,14 @@ def test_the_command_shows_nothing_without_its_token(shop, store, launch):
     assert (program.stop(), program.stderr) == (0, "")
 
 
+def test_a_fixed_token_works_and_is_never_printed(shop, store, launch, monkeypatch):
+    monkeypatch.setenv("ZENZIP_TOKEN", "fixed+token")
+    program = launch.python("-m", "zenzip", "dashboard", "--store", store, "--port", 0)
+    link = eventually(lambda: program.lines)[0]
+    answer = httpx.get(link.replace("$ZENZIP_TOKEN", "fixed+token"), trust_env=False)
+    assert "fixed" not in link + answer.headers["set-cookie"] and "export" in answer.text
+
+
 def test_a_missing_extra_says_what_to_install(launch):
     source = """
     sys.modules["starlette"] = None

@@ -109,7 +109,11 @@ def _cause(error: Exception) -> str:
 
 
 def _with_last_lines(failure: str, output: str) -> str:
-    """Lists show only an error's last line, so that has both the status and the last output."""
+    """Lists show only the last line, so that has both the status and the last output.
+
+    Output with a traceback is indented, so that it is not taken for the run's own.
+    """
     lines = [line for line in output[-20_000:].splitlines() if line.strip()][-_LINES_IN_ERROR:]
     lines = [_core.printable(line[-_WIDTH_IN_ERROR:]) for line in lines]
-    return "\n".join([*lines[:-1], ": ".join([failure, *lines[-1:]])])
+    indent = "  " if any(line.startswith('  File "') for line in lines) else ""
+    return "\n".join([*(indent + line for line in lines[:-1]), ": ".join([failure, *lines[-1:]])])
